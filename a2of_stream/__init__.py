@@ -1,0 +1,1 @@
+"""A live high-speed camera made from an ordinary camera and an event camera."""

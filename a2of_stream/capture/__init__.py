@@ -1,0 +1,1 @@
+"""Producer processes, shared-memory rings and the supervisor."""

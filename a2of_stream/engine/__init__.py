@@ -1,0 +1,1 @@
+"""Runs a network quickly: one interface, and a file for each back end."""

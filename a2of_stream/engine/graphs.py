@@ -1,0 +1,66 @@
+"""The two graphs that every back end runs: `pair` once per frame pair, `between` per batch of new frames."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from a2of_stream.model.layers import pad_to_multiple
+from a2of_stream.model.network import Network
+from a2of_stream.records import FrameFormat
+
+
+class PairGraph(nn.Module):
+    """Two uint8 (H, W, C) frames and the pair's event tensor → the network's context."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, frame0: Tensor, frame1: Tensor, whole: Tensor) -> tuple[Tensor, ...]:
+        i0, i1 = (
+            pad_to_multiple(frame.float().permute(2, 0, 1)[None] * (1 / 255), self.network.size_multiple, "replicate")
+            for frame in (frame0, frame1)
+        )
+        return self.network.pair(i0, i1, whole)
+
+
+class BetweenGraph(nn.Module):
+    """Event tensors, times and a context → uint8 (B, H, W, C) frames, their flows and their mean brightness.
+
+    The mean is there to show a NaN, which the conversion to uint8 would hide.
+    """
+
+    def __init__(self, network: Network, frame_format: FrameFormat) -> None:
+        super().__init__()
+        self.network = network
+        self.height, self.width, _ = frame_format
+
+    def forward(self, whole: Tensor, before: Tensor, tau: Tensor, *context: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        frames, flows = self.network.between(context, whole, before, tau)
+        levels = (frames.clamp(0, 1) * 255).round()[:, :, : self.height, : self.width]
+        return levels.permute(0, 2, 3, 1).to(torch.uint8), flows[-1], frames.mean((1, 2, 3))
+
+
+class Graphs:
+    """Both graphs for one frame format, with convolutions in `precision`, on `device`."""
+
+    def __init__(self, network: Network, frame_format: FrameFormat, precision: str, device: str = "cpu") -> None:
+        network = copy.deepcopy(network).to(device, getattr(torch, precision))
+        self.pair = PairGraph(network).eval()
+        self.between = BetweenGraph(network, frame_format).eval()
+        self.frame_format, self.device = frame_format, device
+        self.padded_size = padded_size(frame_format, network.size_multiple)
+
+    def pair_inputs(self) -> tuple[Tensor, ...]:
+        frames = (torch.zeros(self.frame_format, dtype=torch.uint8, device=self.device) for _ in range(2))
+        return *frames, torch.zeros(1, 4, *self.padded_size, device=self.device)
+
+    def between_inputs(self, batch: int) -> tuple[Tensor, ...]:
+        *frames, whole = self.pair_inputs()
+        context = (x.contiguous() for x in self.pair(*frames, whole))
+        return whole, whole.repeat(batch, 1, 1, 1), torch.full((batch, 1, 1, 1), 0.5, device=self.device), *context
+
+
+def padded_size(frame_format: FrameFormat, multiple: int) -> tuple[int, int]:
+    return frame_format.height + -frame_format.height % multiple, frame_format.width + -frame_format.width % multiple

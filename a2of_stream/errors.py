@@ -1,0 +1,13 @@
+"""The failures that users are told about in plain words."""
+
+
+class ProductError(Exception):
+    """A failure whose message is all that the user needs. Commands exit with 1."""
+
+
+class InputError(ProductError, ValueError):
+    """Bad input or configuration. Commands exit with 2."""
+
+
+class EngineError(ProductError):
+    """An engine could not be built, or gave a wrong result."""

@@ -1,0 +1,1 @@
+"""The device ring buffer and the event tensor."""

@@ -1,0 +1,41 @@
+"""Weights files: safetensors, with the format version and the architecture in the metadata."""
+
+import json
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+
+from a2of_stream.errors import InputError
+from a2of_stream.model.network import Network
+from a2of_stream.model.realtime import RealtimeA2OF
+
+SHIPPED_WEIGHTS = Path(__file__).with_name("realtime.safetensors")
+FORMAT_VERSION = "1"
+NETWORKS: dict[str, type[Network]] = {"realtime": RealtimeA2OF}
+
+
+def load_network(path: Path = SHIPPED_WEIGHTS) -> Network:
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"cannot read weights from {path}: {error}") from error
+    if metadata.get("format_version") != FORMAT_VERSION:
+        raise InputError(f"{path} is not an a2of-stream weights file of format version {FORMAT_VERSION}")
+    try:
+        architecture = json.loads(metadata["architecture"])
+        network = NETWORKS[architecture.pop("network")](**architecture)
+        network.load_state_dict(tensors)
+    except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        raise InputError(f"the weights in {path} do not fit the architecture that its metadata names") from error
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        raise InputError(f"the weights in {path} hold values that are not finite")
+    return network.eval().requires_grad_(False)
+
+
+def save_network(network: Network, path: Path) -> None:
+    name = next(name for name, kind in NETWORKS.items() if isinstance(network, kind))
+    metadata = {"format_version": FORMAT_VERSION, "architecture": json.dumps({"network": name})}
+    save_file({key: value.contiguous() for key, value in network.state_dict().items()}, path, metadata)

@@ -1,0 +1,104 @@
+"""What passes between the stages. Times are integer microseconds on the event sensor's clock."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+# Sixteen bytes, so that a device reads an event as two int64 words.
+EVENT_DTYPE = np.dtype([("t_us", "<i8"), ("x", "<u2"), ("y", "<u2"), ("on", "?")], align=True)
+MAX_SIDE_PX = 8192
+REORDER_US = 1000  # how far an event may lag behind a later one and still be counted
+
+Events = NDArray[np.void]
+Image = NDArray[np.uint8]
+Flow = NDArray[np.float16]
+
+
+class FrameFormat(NamedTuple):
+    height: int
+    width: int
+    channels: int
+
+    @classmethod
+    def of(cls, image: Image) -> "FrameFormat":
+        return cls(image.shape[0], image.shape[1], 1 if image.ndim == 2 else image.shape[2])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self[:2] if self.channels == 1 else tuple(self)
+
+    def __str__(self) -> str:
+        return f"{self.width}×{self.height} {'grey' if self.channels == 1 else 'colour'}"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Frame:
+    """An (H, W) grey or (H, W, 3) RGB image, timed at the middle of its exposure."""
+
+    image: Image
+    t_us: int
+    interpolated: bool = False
+    degraded: str | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class EventBatch:
+    """Events, and how far the sensor's time has got: none is later. A still scene sends empty batches."""
+
+    events: Events
+    until_us: int
+
+
+@dataclass(frozen=True, slots=True)
+class Trigger:
+    t_us: int
+    rising: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Break:
+    """The frame that follows does not continue the one before."""
+
+    cause: str
+
+
+@dataclass(frozen=True, slots=True)
+class EventLoss:
+    """Events between the last batch and the next did not arrive."""
+
+
+Packet = Frame | EventBatch | Trigger | Break | EventLoss
+
+
+def no_events() -> Events:
+    return np.empty(0, EVENT_DTYPE)
+
+
+def make_events(t_us: ArrayLike, x: ArrayLike, y: ArrayLike, on: ArrayLike) -> Events:
+    events = np.zeros(np.size(t_us), EVENT_DTYPE)
+    events["t_us"], events["x"], events["y"], events["on"] = t_us, x, y, on
+    return events
+
+
+def select_events(events: Events, keep: NDArray[np.bool_]) -> Events:
+    return np.compress(keep, event_words(events), 0).reshape(-1).view(EVENT_DTYPE)
+
+
+def event_words(events: Events) -> NDArray[np.int64]:
+    """The events as (N, 2) integers, which NumPy copies many times faster than records."""
+    return np.ascontiguousarray(events).view(np.int64).reshape(-1, 2)
+
+
+def join_events(parts: list[Events]) -> Events:
+    """`np.concatenate` would repack the records to 13 bytes."""
+    return np.concatenate([event_words(part) for part in parts or [no_events()]]).reshape(-1).view(EVENT_DTYPE)
+
+
+def shift_events(events: Events, offset_us: int) -> Events:
+    if offset_us == 0:
+        return events
+    shifted = join_events([events])
+    shifted["t_us"] += offset_us
+    return shifted

@@ -1,0 +1,1 @@
+"""Cameras, the simulator and recordings. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""The wire protocol, its two ends, and file sinks."""

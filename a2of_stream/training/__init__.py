@@ -1,0 +1,1 @@
+"""Scenes, data sets, losses, metrics and the training loop."""
