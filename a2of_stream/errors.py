@@ -11,3 +11,7 @@ class InputError(ProductError, ValueError):
 
 class EngineError(ProductError):
     """An engine could not be built, or gave a wrong result."""
+
+
+class DeviceError(ProductError):
+    """A camera that had opened has failed, or was unplugged. Its producer is started again."""

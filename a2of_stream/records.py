@@ -1,7 +1,8 @@
 """What passes between the stages. Times are integer microseconds on the event sensor's clock."""
 
+import time
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -44,11 +45,22 @@ class Frame:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class UntimedFrame:
+    """A frame from a camera that does not share the event sensor's clock."""
+
+    image: Image
+    host_us: int  # when the driver stamped it, or else when it arrived
+    counter: int | None = None  # the camera's own count, which skips the frames that were lost
+    exposure_us: int | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class EventBatch:
     """Events, and how far the sensor's time has got: none is later. A still scene sends empty batches."""
 
     events: Events
     until_us: int
+    host_us: int | None = None  # when it arrived, if it is live
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +81,23 @@ class EventLoss:
     """Events between the last batch and the next did not arrive."""
 
 
-Packet = Frame | EventBatch | Trigger | Break | EventLoss
+Packet = Frame | UntimedFrame | EventBatch | Trigger | Break | EventLoss
+
+
+class Sink(Protocol):
+    """Where the stream goes. Leaving it by an exception discards a file that is not whole."""
+
+    def __enter__(self) -> "Sink": ...
+
+    def __exit__(self, *exception: object) -> None: ...
+
+    def write(self, frame: Frame) -> None:
+        """The sink may keep `frame.image`: nobody writes to it again."""
+
+
+def host_now_us() -> int:
+    """The host's monotonic clock, which all processes share."""
+    return time.monotonic_ns() // 1000
 
 
 def no_events() -> Events:

@@ -1,0 +1,1 @@
+"""Measurements of speed. Each module has `measure()`, which returns the rows of one table."""

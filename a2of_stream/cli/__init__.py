@@ -1,0 +1,59 @@
+"""The `a2of-stream` command. Each subcommand is a module with `add_arguments(parser)` and `run(arguments)`."""
+
+import argparse
+import importlib
+import logging
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+
+from a2of_stream.errors import InputError, ProductError
+
+COMMANDS: dict[str, str] = {
+    # run
+
+    # replay
+
+    # info
+
+    # evaluate
+
+    # record
+
+    # view
+
+    # doctor
+
+    # adapt
+}  # fmt: skip
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser("a2of-stream", description="A high-speed camera made from frames and events.")
+    parser.add_argument("--version", action="version", version=version("a2of-stream"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if name in argv[:1]:  # only the chosen command pays for its imports
+            module = importlib.import_module(f"{__name__}.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    arguments = parser.parse_args(argv)
+    return run_command(lambda: arguments.run(arguments))
+
+
+def run_command(command: Callable[[], int | None]) -> int:
+    """Run a command or a tool, and turn its failure into a message and an exit status."""
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("a2of_stream").setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return command() or 0
+    except (ProductError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 1
