@@ -15,6 +15,18 @@ FORMAT_VERSION = "1"
 NETWORKS: dict[str, type[Network]] = {"realtime": RealtimeA2OF}
 
 
+def choose_weights(network: str, weights: Path | None) -> Path:
+    """The file for the settings `network` and `weights`. A file names its own network, so `realtime` accepts any."""
+    if network not in ("realtime", "paper"):
+        raise InputError(f"there is no network '{network}'; choose realtime or paper")
+    if weights is None and network == "paper":
+        raise InputError(
+            "the paper network ships without weights: train it (docs/training.md) and give the file as `weights`,"
+            " or use the realtime network"
+        )
+    return weights or SHIPPED_WEIGHTS
+
+
 def load_network(path: Path = SHIPPED_WEIGHTS) -> Network:
     try:
         with safe_open(path, "pt") as file:
