@@ -1,0 +1,58 @@
+"""Folders of numbered images."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from a2of_stream.sources.recordings.contents import (
+    Array,
+    Damaged,
+    FrameTrack,
+    StoredFrame,
+    Untimed,
+    checked_size,
+    damage,
+)
+
+IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".pgm", ".ppm", ".webp"}
+
+
+def numbered_files(folder: Path, suffixes: Iterable[str]) -> list[Path]:
+    """In the order 2.png, 10.png, and without the hidden files that macOS leaves."""
+    with damage(folder, OSError):
+        paths = [path for path in folder.iterdir() if path.suffix.lower() in suffixes and path.name[0] != "."]
+    return sorted(paths, key=_natural_key)
+
+
+def _natural_key(path: Path) -> list[str | float]:
+    if re.fullmatch(r"[0-9]+\.[0-9]+", path.stem):  # a time in seconds
+        return ["", float(path.stem)]
+    return [int(part) if index % 2 else part.lower() for index, part in enumerate(re.split("([0-9]+)", path.stem))]
+
+
+def image_track(paths: list[Path], stamp_files: list[Path]) -> FrameTrack:
+    def frames() -> Iterator[StoredFrame]:
+        return (StoredFrame(0, partial(_load, path)) for path in paths)
+
+    return FrameTrack(frames, len(paths), untimed=Untimed([path.name for path in paths], stamp_files))
+
+
+def _load(path: Path) -> Array:
+    with damage(path, OSError):
+        return decode_image(path.read_bytes(), path)
+
+
+def decode_image(encoded: bytes, origin: Path) -> Array:
+    import cv2
+
+    if encoded.startswith(b"\x89PNG") and len(encoded) >= 24:
+        checked_size(int.from_bytes(encoded[20:24]), int.from_bytes(encoded[16:20]), origin)
+    with damage(origin, cv2.error):
+        image = cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_UNCHANGED)
+    if image is None:
+        raise Damaged(f"{origin} is cut short or damaged (not a whole image)")
+    checked_size(image.shape[0], image.shape[1], origin)
+    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if image.ndim == 3 and image.shape[2] > 2 else image

@@ -1,0 +1,203 @@
+"""The one place where stored events and images become the pipeline's: unit, polarity, bounds, order and depth."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from a2of_stream.errors import InputError
+from a2of_stream.records import (
+    EVENT_DTYPE,
+    REORDER_US,
+    EventBatch,
+    EventLoss,
+    Events,
+    Image,
+    Trigger,
+    event_words,
+    join_events,
+    no_events,
+    select_events,
+)
+from a2of_stream.sources.recordings.contents import BATCH_EVENTS, Array, Chunk, Columns, Damaged, Edges, Reading
+from a2of_stream.sources.recordings.options import MAX_TIME_US, Unit
+
+US_PER: dict[Unit, float] = {"s": 1e6, "ms": 1e3, "us": 1, "ns": 1e-3}
+MAX_DISORDER_US = 250_000  # a longer step back is a reset of the clock
+MAX_HELD_EVENTS = 1 << 21  # the window within which events are sorted
+_BEFORE_ALL_US = -2 * MAX_TIME_US
+
+
+class OutOfOrder(InputError):
+    def __init__(self, path: Path, what: str, from_us: int, to_us: int) -> None:
+        super().__init__(
+            f"{path}: the {what}' times go back from {seconds(from_us)} to {seconds(to_us)}, so the clock was reset "
+            "or they are not in order of time; --end reads the part before that"
+        )
+
+
+def seconds(t_us: float) -> str:
+    return f"{t_us / 1e6:.6f} s"
+
+
+def to_us(t: Array, unit: Unit, origin: object) -> Array:
+    if len(t) and not max(-float(t.min()), float(t.max())) * US_PER[unit] < MAX_TIME_US:
+        raise Damaged(f"{origin} holds a time that is not a number, or is absurdly large")
+    if t.dtype.kind == "f":
+        return np.rint(t.astype(np.float64, copy=False) * US_PER[unit]).astype(np.int64)
+    t = t.astype(np.int64, copy=False)
+    return t if unit == "us" else (t + 500) // 1000 if unit == "ns" else t * int(US_PER[unit])
+
+
+def to_pixels(stored: Array, scale: int) -> Array:
+    """The nearest pixel. Halves go up: rounding them to even would stripe coordinates that are stored in 32nds."""
+    if stored.dtype.kind == "f":
+        return np.floor((stored if scale == 1 else stored / scale) + 0.5)
+    if scale == 1:
+        return stored
+    if stored.dtype == np.uint16:  # small negative values have wrapped, and wrap back here
+        return (stored + np.uint16(scale // 2)) // np.uint16(scale)
+    return (stored.astype(np.int64) + scale // 2) // scale
+
+
+def to_image(stored: Array, bit_depth: int, origin: object) -> Image:
+    if stored.ndim == 3:
+        stored = stored[..., 0] if stored.shape[2] < 3 else stored[..., :3]
+    if stored.dtype.kind != "u" or stored.dtype.itemsize > 2 or stored.ndim not in (2, 3):
+        raise InputError(f"{origin} holds {stored.dtype} images of shape {stored.shape}; 8 or 16 bits are needed")
+    if stored.dtype.itemsize == 2:
+        if int(stored.max()) >> bit_depth:
+            raise InputError(f"{origin} has pixels of more than {bit_depth} bits: give the depth with --bit-depth")
+        stored = stored >> bit_depth - 8
+    return np.ascontiguousarray(stored, np.uint8)
+
+
+@dataclass
+class EventNormaliser:
+    path: Path
+    reading: Reading
+    unit: Unit
+    size: tuple[int, int]
+    scale: int
+    dropped: int = 0  # events that lay off the sensor
+
+    def packets(self, chunks: Iterable[Chunk]) -> Iterator[EventBatch | Trigger | EventLoss]:
+        """One pass. It ends with a note at a cut, and with `OutOfOrder` where the clock was reset."""
+        order = _Order(self.path, self.reading)
+        try:
+            for chunk in chunks:
+                if isinstance(chunk, Edges):
+                    yield from map(Trigger, chunk.t_us.tolist(), chunk.rising.astype(bool).tolist())
+                elif isinstance(chunk, Columns):
+                    for start in range(0, len(chunk.t), BATCH_EVENTS):
+                        yield from order.add(self._events(*(part[start : start + BATCH_EVENTS] for part in chunk)))
+                elif isinstance(chunk, EventBatch):
+                    yield from order.add(self._events(*(chunk.events[name] for name in ("t_us", "x", "y", "on"))))
+                    yield from order.flush(chunk.until_us)
+                else:
+                    yield from order.flush() if isinstance(chunk, EventLoss) else ()
+                    yield chunk
+        except Damaged as cut:
+            yield from order.flush()
+            if order.until_us == _BEFORE_ALL_US:
+                raise
+            self.reading.note(f"{cut}; what precedes the cut is used", str(cut))
+            yield EventLoss()
+        except OutOfOrder:
+            yield from order.flush()
+            raise
+        yield from order.flush()
+
+    def _events(self, t: Array, x: Array, y: Array, p: Array) -> Events:
+        if not len(t):
+            return no_events()
+        if p.dtype != bool and not (p.min() >= -1 and p.max() <= 1):
+            p = p.view(np.int8) if p.dtype == np.uint8 else p  # −1 is often saved as 255
+            if len(odd := p[~np.isin(p, (-1, 0, 1))]):
+                raise InputError(
+                    f"{self.path} has a polarity of {odd[0]:g}, where 0, 1 or -1 is expected; if its columns are in "
+                    "another order, give that with --columns"
+                )
+        x, y = (np.ascontiguousarray(to_pixels(stored, self.scale)) for stored in (x, y))
+        height, width = self.size
+        if not (x.min() >= 0 and y.min() >= 0 and x.max() < width and y.max() < height):
+            inside = (x >= 0) & (y >= 0) & (x < width) & (y < height)
+            self.dropped += len(t) - int(np.count_nonzero(inside))
+            t, x, y, p = t[inside], x[inside], y[inside], p[inside]
+            if not self.reading.details.get("aligned") or len(t) < 0.5 * len(inside):  # warping pushes some out
+                self.reading.note(f"{self.path}: events outside {width}×{height} are left out")
+        if t.dtype.kind == "f" and t.dtype.itemsize < 8 and len(t):
+            step_us = float(np.spacing(abs(t[-1]))) * US_PER[self.unit]
+            if step_us >= 10:
+                text = f"{self.path} holds times as {t.dtype}, so they come in steps of {step_us:.0f} µs or more"
+                self.reading.note(text, "coarse times")
+        events = np.zeros(len(t), EVENT_DTYPE)
+        events["t_us"], events["x"], events["y"] = to_us(t, self.unit, self.path), x, y
+        events["on"] = p if p.dtype == bool else p > 0
+        return events
+
+
+class _Order:
+    """Holds the latest events back, so that those of a file that is only roughly in order can be sorted in."""
+
+    def __init__(self, path: Path, reading: Reading) -> None:
+        self.path, self.reading = path, reading
+        self.held: list[Events] = []
+        self.held_count, self.sorting = 0, False
+        self.latest_us = self.until_us = _BEFORE_ALL_US  # of all that came in, and of all that went out
+
+    def add(self, events: Events) -> Iterator[EventBatch]:
+        if not len(events):
+            return
+        t_us, reset = np.ascontiguousarray(events["t_us"]), None
+        if t_us[0] < self.latest_us or (t_us[1:] < t_us[:-1]).any():
+            latest_us = np.maximum(np.maximum.accumulate(t_us), self.latest_us)
+            lag_us = latest_us - t_us
+            if (strays := lag_us > MAX_DISORDER_US).any():
+                first = int(strays.argmax())
+                if np.count_nonzero(strays) > len(t_us) // 100 + 1:
+                    reset = OutOfOrder(self.path, "events", latest_us[first], t_us[first])
+                    strays[first:] = True
+                else:
+                    self.reading.note(f"{self.path}: single events whose times lie far back are left out")
+                events, t_us, lag_us = select_events(events, ~strays), t_us[~strays], lag_us[~strays]
+            if lag_us.max(initial=0) > REORDER_US:
+                self.sorting = True
+                self.reading.note(f"{self.path}: the events are not in order of time, and were sorted")
+        self.latest_us = int(t_us.max(initial=self.latest_us))
+        self.held.append(events)
+        self.held_count += len(events)
+        if reset:
+            raise reset
+        if not self.sorting:
+            while self.held_count - len(self.held[0]) >= BATCH_EVENTS:
+                self.held_count -= len(self.held[0])
+                yield from self._batches(self.held.pop(0))
+        elif self.held_count >= MAX_HELD_EVENTS:
+            events = self._sorted()
+            self.held, self.held_count = [events[-MAX_HELD_EVENTS // 2 :]], MAX_HELD_EVENTS // 2
+            yield from self._batches(events[: -MAX_HELD_EVENTS // 2])
+
+    def flush(self, until_us: int | None = None) -> Iterator[EventBatch]:
+        held = [self._sorted()] if self.sorting else self.held
+        self.held, self.held_count = [], 0
+        for events in held:
+            yield from self._batches(events)
+        if until_us is not None and until_us > self.until_us:
+            self.until_us = until_us
+            yield EventBatch(no_events(), until_us)
+
+    def _sorted(self) -> Events:
+        events = join_events(self.held)
+        order = np.argsort(events["t_us"], kind="stable")
+        events = event_words(events).take(order, 0).reshape(-1).view(EVENT_DTYPE)
+        if late := int(np.searchsorted(events["t_us"], self.until_us - REORDER_US)):
+            self.reading.note(f"{self.path}: events that come too late in the file to be sorted in are left out")
+        return events[late:]
+
+    def _batches(self, events: Events) -> Iterator[EventBatch]:
+        for start in range(0, len(events), BATCH_EVENTS):
+            batch = events[start : start + BATCH_EVENTS]
+            self.until_us = max(self.until_us, int(batch["t_us"].max()))
+            yield EventBatch(batch, self.until_us)

@@ -1,0 +1,351 @@
+"""A recording in any format, as frames, events and triggers on one clock."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from a2of_stream.errors import InputError
+from a2of_stream.records import (
+    MAX_SIDE_PX,
+    REORDER_US,
+    Break,
+    EventBatch,
+    EventLoss,
+    Frame,
+    FrameFormat,
+    Trigger,
+    select_events,
+)
+from a2of_stream.sources.recordings import inference
+from a2of_stream.sources.recordings.contents import (
+    Array,
+    Columns,
+    Damaged,
+    EventTrack,
+    Reading,
+    StoredFrame,
+    checked_size,
+)
+from a2of_stream.sources.recordings.formats import read_contents
+from a2of_stream.sources.recordings.frame_times import timed
+from a2of_stream.sources.recordings.normalise import (
+    MAX_DISORDER_US,
+    US_PER,
+    EventNormaliser,
+    OutOfOrder,
+    seconds,
+    to_image,
+)
+from a2of_stream.sources.recordings.options import MAX_TIME_US, RecordingOptions, Unit
+
+SAMPLE_EVENTS = 1 << 17  # from which a unit or a size is worked out
+_NEVER_US = 4 * MAX_TIME_US
+
+
+class Recording:
+    """Every iterator starts from the beginning, is independent of the others, and streams in bounded memory."""
+
+    def __init__(self, path: Path, options: RecordingOptions) -> None:
+        self.path, self.options = path, options
+        self._reading = reading = Reading(options)
+        self.inputs, self.notes, self.details = reading.inputs, reading.notes, reading.details
+        self.format, contents = read_contents(path, reading)
+        self.metadata = contents.metadata
+        self._events_path, self._events = options.events or path, contents.events
+        if options.events:
+            self.details["event format"], other = read_contents(options.events, reading)
+            self._events = other.events
+            if other.events is None:
+                raise InputError(f"{options.events} holds no events")
+        self._frames = contents.frames and timed(contents.frames, self._events, path, reading)
+        self.events_off_sensor = 0  # in the last whole pass
+
+    @cached_property
+    def frame_format(self) -> FrameFormat | None:
+        if self._first_image is None:
+            return None
+        return FrameFormat.of(to_image(self._first_image, 16, self.path))
+
+    @cached_property
+    def sensor_size(self) -> tuple[int, int] | None:
+        """(H, W). Where nothing tells it, it is as far as the events reach, which takes a pass over them."""
+        if self._events is None or self._grid[0]:
+            return self._grid[0] if self._events else None
+        height = width = 0
+        with suppress(OutOfOrder):
+            for batch in self._event_packets(-_NEVER_US, _NEVER_US):
+                if isinstance(batch, EventBatch) and len(batch.events):
+                    height = max(height, int(batch.events["y"].max()) + 1)
+                    width = max(width, int(batch.events["x"].max()) + 1)
+        self.details["sensor size"] = "as far as the events reach"
+        return (height, width) if width else None
+
+    @property
+    def frame_count(self) -> int | None:
+        """If that is known without reading them."""
+        if self._frames is None:
+            return 0
+        if self._frames.times_us is None:
+            return self._frames.count if self._window_us == (-_NEVER_US, _NEVER_US) else None
+        times_us = self._frames.times_us + self.options.time_offset_us
+        return int(np.count_nonzero((times_us >= self._window_us[0]) & (times_us <= self._window_us[1])))
+
+    def frames(self) -> Iterator[Frame]:
+        return (frame for frame in self._frame_packets() if isinstance(frame, Frame))
+
+    def events(self) -> Iterator[EventBatch]:
+        return (batch for batch in self._event_packets(*self._window_us) if isinstance(batch, EventBatch))
+
+    def triggers(self) -> Iterator[Trigger]:
+        packets = self._event_packets(*self._window_us) if self._events and self._events.has_triggers else ()
+        return (trigger for trigger in packets if isinstance(trigger, Trigger))
+
+    def packets(self) -> Iterator[Frame | EventBatch | Trigger | Break | EventLoss]:
+        """Everything, by time. A frame comes as soon as all events up to its time have come."""
+        frames = self._frame_packets()
+        frame = next(frames, None)
+        for packet in self._event_packets(*self._window_us):
+            if isinstance(packet, EventBatch):
+                events, taken, latest_us = packet.events, 0, None
+                while frame and (isinstance(frame, Break) or frame.t_us + REORDER_US < packet.until_us):
+                    if isinstance(frame, Frame):
+                        latest_us = np.maximum.accumulate(events["t_us"]) if latest_us is None else latest_us
+                        until_us = frame.t_us + REORDER_US + 1
+                        end = int(np.searchsorted(latest_us, until_us, "right"))
+                        yield EventBatch(events[taken:end], until_us)
+                        taken = end
+                    yield frame
+                    frame = next(frames, None)
+                yield EventBatch(events[taken:], packet.until_us) if taken else packet
+            else:
+                yield packet
+        if frame:
+            yield frame
+            yield from frames
+
+    __iter__ = packets
+
+    def require_frames_and_events(self) -> None:
+        """Raise `InputError` unless there are two frames, and events between some frames."""
+        first_frames_us = list(islice(self._frame_times_us(*self._window_us), 2))
+        if self._first_frame_us is None:
+            if self._first_event_us is None:
+                raise InputError(f"{self.path} holds no frames and no events")
+            raise InputError(
+                f"{self.path} holds events but no frames. Name a video or an image folder as the recording, "
+                "and this file with --events"
+            )
+        if self._first_event_us is None:
+            hint = "" if self.options.events else ": name the file that holds them with --events"
+            raise InputError(f"{self._events_path} holds no events{hint}")
+        if len(first_frames_us) < 2:
+            if self._window_us == (-_NEVER_US, _NEVER_US):
+                raise InputError(f"{self.path} holds only one frame, and two are needed")
+            length_us = max(self._frame_times_us()) - self._first_frame_us
+            raise InputError(f"--start and --end leave fewer than two frames; {self.path} lasts {seconds(length_us)}")
+        if not self._overlap():
+            raise InputError(self.describe_no_overlap())
+
+    def describe_no_overlap(self) -> str:
+        assert self._first_frame_us is not None and self._first_event_us is not None
+        last_event_us = self._last_event_us or max(self._event_progress_us())
+        return (
+            "the frames and the events do not overlap in time: "
+            f"frames run from {seconds(self._first_frame_us)} to {seconds(max(self._frame_times_us()))}, "
+            f"events from {seconds(self._first_event_us)} to {seconds(last_event_us)}. If both began together, give "
+            f"--time-offset-us {self._first_event_us - self._first_frame_us + self.options.time_offset_us}"
+        )
+
+    def _overlap(self) -> bool:
+        assert self._first_frame_us is not None and self._first_event_us is not None
+        if self._first_event_us > self._first_frame_us:
+            return any(t_us >= self._first_event_us for t_us in self._frame_times_us())
+        if self._last_event_us is not None:
+            return self._last_event_us > self._first_frame_us
+        return any(t_us > self._first_frame_us for t_us in self._event_progress_us())
+
+    @cached_property
+    def _window_us(self) -> tuple[int, int]:
+        start_s, end_s = self.options.start_s, self.options.end_s
+        if not start_s and not end_s:
+            return -_NEVER_US, _NEVER_US
+        origin_us = (self._first_event_us or 0) if self._first_frame_us is None else self._first_frame_us
+        return (
+            origin_us + round(start_s * 1e6) if start_s else -_NEVER_US,
+            origin_us + round(end_s * 1e6) if end_s else _NEVER_US,
+        )
+
+    def _stored_frames(self, start_us: int = -_NEVER_US, end_us: int = _NEVER_US) -> Iterator[StoredFrame | Break]:
+        last_us = None
+        try:
+            for frame in self._frames.frames() if self._frames else ():
+                if isinstance(frame, Break):
+                    yield from [frame] if last_us is not None and last_us >= start_us else []
+                    continue
+                t_us = int(frame.t_us) + self.options.time_offset_us
+                if abs(t_us) > 2 * MAX_TIME_US:
+                    raise Damaged(f"{self.path} holds a frame whose time is absurdly large")
+                if t_us > end_us:
+                    return
+                if last_us is not None and t_us <= last_us:
+                    if t_us < last_us - MAX_DISORDER_US:
+                        if end_us < _NEVER_US:
+                            return
+                        raise OutOfOrder(self.path, "frames", last_us, t_us)
+                    self._reading.note(f"{self.path}: frames that are no later than the one before are left out")
+                    continue
+                last_us = t_us
+                if t_us >= start_us:
+                    yield StoredFrame(t_us, frame.load)
+        except Damaged as cut:
+            self._reading.note(f"{cut}; what precedes the cut is used", str(cut))
+
+    def _frame_times_us(self, start_us: int = -_NEVER_US, end_us: int = _NEVER_US) -> Iterator[int]:
+        if self._frames and self._frames.times_us is not None:
+            times_us = (self._frames.times_us + self.options.time_offset_us).tolist()
+            return (t_us for t_us in times_us if start_us <= t_us <= end_us)
+        return (frame.t_us for frame in self._stored_frames(start_us, end_us) if isinstance(frame, StoredFrame))
+
+    def _images(self, start_us: int = -_NEVER_US, end_us: int = _NEVER_US) -> Iterator[tuple[int, Array] | Break]:
+        for frame in self._stored_frames(start_us, end_us):
+            try:
+                yield frame if isinstance(frame, Break) else (frame.t_us, frame.load())
+            except Damaged as error:
+                self._reading.note(f"{error}; frames that cannot be read are left out", "damaged frame")
+                yield Break("damaged frame")
+
+    def _frame_packets(self) -> Iterator[Frame | Break]:
+        for item in self._images(*self._window_us):
+            if isinstance(item, Break):
+                yield item
+                continue
+            image = to_image(item[1], self._bit_depth if item[1].itemsize == 2 else 8, self.path)
+            if FrameFormat.of(image) != self.frame_format:
+                raise InputError(
+                    f"{self.path}: the frame at {seconds(item[0])} is {FrameFormat.of(image)}, "
+                    f"but the first is {self.frame_format}"
+                )
+            yield Frame(image, item[0])
+
+    @cached_property
+    def _first_frame_us(self) -> int | None:
+        return next(self._frame_times_us(), None)
+
+    @cached_property
+    def _first_image(self) -> Array | None:
+        return next((item[1] for item in self._images() if not isinstance(item, Break)), None)
+
+    @cached_property
+    def _bit_depth(self) -> int:
+        """Cameras write 10 or 12 bits into 16-bit files, which would come out black."""
+        if self.options.bit_depth:
+            return self.options.bit_depth
+        brightest = max(int(item[1].max()) for item in islice(self._images(), 16) if not isinstance(item, Break))
+        bits = next(bits for bits in (8, 10, 12, 16) if brightest < 1 << bits) if brightest else 16
+        if bits < 16:
+            self._reading.note(f"{self.path}: the 16-bit images seem to use {bits} bits; if not, give --bit-depth")
+        return bits
+
+    def _event_packets(self, start_us: int, end_us: int) -> Iterator[EventBatch | Trigger | EventLoss]:
+        if self._events is None:
+            return
+        size, scale = self._grid
+        normaliser = EventNormaliser(self._events_path, self._reading, self._unit, size or (MAX_SIDE_PX,) * 2, scale)
+        if self._events.seek and start_us > -_NEVER_US:
+            chunks = self._events.seek((start_us - MAX_DISORDER_US) / US_PER[self._unit])
+        else:
+            chunks = self._events.chunks()
+        until_us = -_NEVER_US
+        try:
+            for packet in normaliser.packets(chunks):
+                if isinstance(packet, EventBatch):
+                    crosses = -_NEVER_US < start_us > until_us - REORDER_US or packet.until_us > end_us
+                    until_us = packet.until_us
+                    if until_us >= start_us and crosses:
+                        t_us = packet.events["t_us"]
+                        inside = select_events(packet.events, (t_us >= start_us) & (t_us <= end_us))
+                        yield EventBatch(inside, min(until_us, end_us + REORDER_US + 1))
+                        if until_us > end_us + REORDER_US:
+                            break
+                    elif until_us >= start_us:
+                        yield packet
+                elif start_us <= (packet.t_us if isinstance(packet, Trigger) else until_us) <= end_us:
+                    yield packet
+        except OutOfOrder:
+            if until_us < end_us:
+                raise
+        finally:
+            self.events_off_sensor = normaliser.dropped
+
+    def _event_progress_us(self) -> Iterator[int]:
+        packets = self._event_packets(-_NEVER_US, _NEVER_US)
+        return (batch.until_us for batch in packets if isinstance(batch, EventBatch))
+
+    @cached_property
+    def _first_event_us(self) -> int | None:
+        for batch in self._event_packets(-_NEVER_US, _NEVER_US):
+            if isinstance(batch, EventBatch) and len(batch.events):
+                return int(batch.events["t_us"].min())
+        return None
+
+    @cached_property
+    def _last_event_us(self) -> int | None:
+        with suppress(Damaged, ValueError, OverflowError):
+            if self._events and self._events.last_time:
+                return round(self._events.last_time() * US_PER[self._unit])
+        return None
+
+    @cached_property
+    def _sample(self) -> Columns | None:
+        """The first events, as stored."""
+        assert self._events
+        parts, count = [], 0
+        try:
+            for chunk in self._events.chunks():
+                if isinstance(chunk, Columns) and len(chunk.t):
+                    parts.append([column[:SAMPLE_EVENTS] for column in chunk])
+                    if (count := count + len(chunk.t)) >= SAMPLE_EVENTS:
+                        break
+        except Damaged:
+            if not parts:
+                raise
+        if not parts:
+            return None
+        columns = [np.concatenate(column) for column in zip(*parts)]
+        finite = np.isfinite(columns[0]) & np.isfinite(columns[1]) & np.isfinite(columns[2])
+        return Columns(*(column[finite] for column in columns)) if finite.any() else None
+
+    @cached_property
+    def _unit(self) -> Unit:
+        assert self._events
+        if self._events.unit or self.options.time_unit or self._sample is None:
+            return self._events.unit or self.options.time_unit or "us"
+        last = float(self._sample.t[-1])
+        with suppress(Damaged):
+            last = self._events.last_time() if self._events.last_time else last
+        frames_us = None if self._first_frame_us is None else (self._first_frame_us, max(self._frame_times_us()))
+        unit = inference.event_unit(self._sample.t, last, frames_us, self._events_path)
+        self.details["event time unit"] = inference.UNIT_NAMES[unit]
+        return unit
+
+    @cached_property
+    def _grid(self) -> tuple[tuple[int, int] | None, int]:
+        """The sensor's size if anything tells it, and what the stored coordinates are multiplied by."""
+        track: EventTrack | None = self._events
+        assert track
+        size, scale = self.options.sensor_size or track.size, self.options.coordinate_scale
+        if size is None and self.frame_format:
+            size = self.frame_format[:2]
+            if not track.aligned and not scale and self._sample:
+                size = inference.sensor_size(self._sample, size, self._events_path)
+            self.details["sensor size"] = "that of the frames" if size == self.frame_format[:2] else "from the events"
+        if track.aligned and size:
+            self.details["aligned"] = "the events were warped onto the frames"
+            scale = scale or (self._sample and inference.coordinate_scale(self._sample, size, self._events_path))
+        if scale and scale > 1:
+            self.details["coordinates"] = f"stored times {scale}"
+        return size and checked_size(*size, self._events_path), scale or 1
