@@ -20,6 +20,7 @@ class Format(NamedTuple):
 
 # The first that matches is taken.
 FORMATS = [
+    Format("a2of-stream MCAP", "mcap_reader", lambda path, head: head[1:5] + head[21:32] == b"MCAPa2of-stream"),
     Format("aedat4", "aedat4", lambda path, head: head.startswith(b"#!AER-DAT4")),
     Format("folder", "folder", lambda path, head: path.is_dir()),
 ]
