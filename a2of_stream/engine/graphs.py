@@ -31,24 +31,31 @@ class BetweenGraph(nn.Module):
     The mean is there to show a NaN, which the conversion to uint8 would hide.
     """
 
-    def __init__(self, network: Network, frame_format: FrameFormat) -> None:
+    def __init__(self, network: Network, frame_format: FrameFormat, level_dtype: torch.dtype) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.level_dtype = network, level_dtype
         self.height, self.width, _ = frame_format
 
     def forward(self, whole: Tensor, before: Tensor, tau: Tensor, *context: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         frames, flows = self.network.between(context, whole, before, tau)
         levels = (frames.clamp(0, 1) * 255).round()[:, :, : self.height, : self.width]
-        return levels.permute(0, 2, 3, 1).to(torch.uint8), flows[-1], frames.mean((1, 2, 3))
+        return levels.permute(0, 2, 3, 1).to(self.level_dtype), flows[-1], frames.mean((1, 2, 3))
 
 
 class Graphs:
     """Both graphs for one frame format, with convolutions in `precision`, on `device`."""
 
-    def __init__(self, network: Network, frame_format: FrameFormat, precision: str, device: str = "cpu") -> None:
+    def __init__(
+        self,
+        network: Network,
+        frame_format: FrameFormat,
+        precision: str,
+        device: str = "cpu",
+        level_dtype: torch.dtype = torch.uint8,
+    ) -> None:
         network = copy.deepcopy(network).to(device, getattr(torch, precision))
         self.pair = PairGraph(network).eval()
-        self.between = BetweenGraph(network, frame_format).eval()
+        self.between = BetweenGraph(network, frame_format, level_dtype).eval()
         self.frame_format, self.device = frame_format, device
         self.padded_size = padded_size(frame_format, network.size_multiple)
 

@@ -1,0 +1,75 @@
+"""Built engines on disk: a folder for each key, with a manifest that vouches for its files."""
+
+import fcntl
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from a2of_stream.errors import EngineError
+
+MANIFEST = "manifest.json"
+
+
+def weights_digest(network: nn.Module) -> str:
+    digest = hashlib.sha256(repr(network).encode())
+    for module in network.modules():  # switches, which have no weights
+        plain = {key: value for key, value in vars(module).items() if isinstance(value, str | int | float)}
+        digest.update(repr(sorted(plain.items())).encode())
+    for tensor in network.state_dict().values():
+        digest.update(tensor.cpu().numpy().tobytes())
+    return digest.hexdigest()
+
+
+def code_digest() -> str:
+    """Of the code that shapes an engine, so that an upgrade never runs an old one."""
+    package = Path(__file__).parents[1]
+    files = sorted([*package.glob("model/*.py"), *package.glob("engine/*.py")])
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+
+
+class CachedEngine:
+    def __init__(self, directory: Path, label: str, key: dict[str, Any]) -> None:
+        self.folder = directory / f"{label}-{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:12]}"
+        self.checks_db: dict[str, float] = {}  # PSNR against torch, by machine
+        self._key = key
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Two pipelines that start together build once."""
+        try:
+            self.folder.parent.mkdir(parents=True, exist_ok=True)
+            lock = self.folder.with_name(f".{self.folder.name}.lock").open("a")
+        except OSError as error:
+            message = f"cannot write to {self.folder.parent}: {error.strerror}; set engine.directory to another folder"
+            raise EngineError(message) from error
+        with lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def is_sound(self) -> bool:
+        try:
+            manifest = json.loads((self.folder / MANIFEST).read_bytes())
+            if manifest["key"] != self._key or manifest["sha256"] != self._digests():
+                return False
+            self.checks_db = {machine: float(psnr_db) for machine, psnr_db in manifest["psnr_against_torch_db"].items()}
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            return False
+        return True
+
+    def clear(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir()
+
+    def seal(self) -> None:
+        manifest = {"key": self._key, "sha256": self._digests(), "psnr_against_torch_db": self.checks_db}
+        (self.folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
+
+    def _digests(self) -> dict[str, str]:
+        files = sorted(path for path in self.folder.iterdir() if path.name != MANIFEST)
+        return {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in files}

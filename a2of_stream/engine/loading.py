@@ -1,0 +1,139 @@
+"""From settings to a checked engine: choose a back end, build what is missing, and compare it with torch."""
+
+import logging
+import platform
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from a2of_stream.engine.backend import Backend, gpu_name
+from a2of_stream.engine.cache import CachedEngine, code_digest, weights_digest
+from a2of_stream.engine.check import LEAST_PSNR_DB, psnr_against_torch_db
+from a2of_stream.engine.engine import MAX_SLOTS, PAIR, Engine
+from a2of_stream.engine.graphs import Graphs
+from a2of_stream.engine.openvino_backend import OpenVinoBackend
+from a2of_stream.engine.settings import EngineSettings
+from a2of_stream.engine.tensorrt_backend import TensorRtBackend, TensorRtRtxBackend, TorchTensorRtBackend
+from a2of_stream.engine.torch_backend import TorchBackend
+from a2of_stream.errors import EngineError, InputError
+from a2of_stream.model.network import Network
+from a2of_stream.records import FrameFormat
+
+GPU_BACKENDS: list[type[Backend]] = [TensorRtBackend, TensorRtRtxBackend, TorchTensorRtBackend, TorchBackend]
+CPU_BACKENDS: list[type[Backend]] = [OpenVinoBackend, TorchBackend]
+BATCH_PIXELS = 4 << 20  # a larger batch fills no more of a GPU, and only takes its memory
+
+log = logging.getLogger(__name__)
+
+
+def open_engine(
+    network: Network, frame_format: FrameFormat, settings: EngineSettings, most_new_frames: int = MAX_SLOTS
+) -> Engine:
+    """The fastest engine that matches torch, of those that `settings` allow."""
+    reasons = [] if torch.cuda.is_available() or settings.backend != "auto" else ["torch finds no CUDA GPU"]
+    for backend, precision in _candidates(settings, reasons):
+        if backend.cannot_run:
+            raise InputError(f"the {backend.name} back end cannot run: {backend.cannot_run}")
+        try:
+            engine = _Build(backend, precision, network, frame_format).checked_engine(most_new_frames)
+        except Exception as error:  # each runtime fails with types of its own
+            log.debug("the %s back end failed", backend.name, exc_info=True)
+            reasons.append(f"{backend.name} {precision}: {_first_line(error)}")
+        else:
+            log.info("engine: %s on %s%s", engine.name, backend.hardware, f" ({'; '.join(reasons)})" * bool(reasons))
+            return engine
+    raise EngineError(f"no engine works: {'; '.join(reasons)}")
+
+
+def build_engine(network: Network, frame_format: FrameFormat, settings: EngineSettings) -> None:
+    """Build ahead of time, for this machine or, with TensorRT-RTX, for another."""
+    backend, precision = next(_candidates(settings, []))
+    if backend.cannot_run:
+        build = _Build(backend, precision, network, frame_format)
+        with build.cached.locked():
+            build.ensure_built()
+        log.info("not compared with torch, because %s; its first use will do that", backend.cannot_run)
+    else:
+        open_engine(network, frame_format, settings, 1)
+
+
+def _candidates(settings: EngineSettings, reasons: list[str]) -> Iterator[tuple[Backend, str]]:
+    kinds = GPU_BACKENDS + CPU_BACKENDS[:1] if torch.cuda.is_available() else CPU_BACKENDS
+    if settings.backend != "auto":
+        kinds = [next(kind for kind in GPU_BACKENDS + CPU_BACKENDS if kind.name == settings.backend)]
+    offered = False
+    for kind in kinds:
+        try:
+            backend = kind(settings)
+            if settings.precision not in ("auto", *backend.precisions):
+                raise EngineError(f"here it has {' and '.join(backend.precisions)}, but not {settings.precision}")
+        except EngineError as error:
+            reasons.append(f"{kind.name}: {error}")
+            continue
+        offered = True
+        yield from ((backend, name) for name in backend.precisions if settings.precision in ("auto", name))
+    if not offered:
+        raise InputError(f"cannot use the back end: {'; '.join(reasons)}")
+
+
+def _first_line(error: Exception) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+class _Build:
+    def __init__(self, backend: Backend, precision: str, network: Network, frame_format: FrameFormat) -> None:
+        self._backend, self._precision, self._network = backend, precision, network
+        self._graphs = Graphs(
+            network, frame_format, backend.graph_precision(precision), backend.device, backend.level_dtype
+        )
+        pixels, on_cpu = frame_format.height * frame_format.width, backend.device == "cpu" and not backend.cannot_run
+        self._sizes = [PAIR, 1] + [size for size in (2, 4, 8) if size * pixels <= BATCH_PIXELS and not on_cpu]
+        key = {
+            "weights": weights_digest(network),
+            **frame_format._asdict(),
+            "precision": precision,
+            "backend": backend.name,
+            "version": backend.version,
+            "hardware": backend.hardware,
+            "code": code_digest(),
+        }
+        label = f"{backend.name}-{frame_format.width}x{frame_format.height}x{frame_format.channels}-{precision}"
+        self.cached = CachedEngine(backend.settings.directory, label, key)
+
+    def ensure_built(self) -> None:
+        if self.cached.is_sound():
+            return
+        log.info("building an engine, once, into %s", self.cached.folder)
+        self.cached.clear()
+        for step, size in enumerate(self._sizes, 1):
+            log.info("  %d of %d: %s", step, len(self._sizes), self._stem(size).name)
+            inputs = self._graphs.pair_inputs() if size == PAIR else self._graphs.between_inputs(size)
+            self._backend.build(self._graph(size), inputs, self._stem(size))
+        self.cached.seal()
+
+    def checked_engine(self, most_new_frames: int) -> Engine:
+        device, frame_format = self._backend.device, self._graphs.frame_format
+        machine = platform.node() + (f", {gpu_name()}" if device == "cuda" else "")
+        with self.cached.locked():
+            self.ensure_built()
+            programs = {n: self._backend.load(self._graph(n), self._stem(n), self._precision) for n in self._sizes}
+            name = f"{self._backend.name} {self._precision}"
+            engine = Engine(name, programs, frame_format, self._graphs.padded_size, device, most_new_frames)
+            if machine not in self.cached.checks_db:
+                psnr_db = psnr_against_torch_db(engine, Graphs(self._network, frame_format, "float32", device))
+                log.info("  against torch on the built-in pair: %.1f dB", psnr_db)
+                self.cached.checks_db[machine] = round(psnr_db, 2)
+                self.cached.seal()
+                torch.cuda.empty_cache()
+        if not self.cached.checks_db[machine] >= LEAST_PSNR_DB:
+            raise EngineError(
+                f"only {self.cached.checks_db[machine]} dB against torch, where {LEAST_PSNR_DB} is needed"
+            )
+        return engine
+
+    def _graph(self, size: int) -> torch.nn.Module:
+        return self._graphs.pair if size == PAIR else self._graphs.between
+
+    def _stem(self, size: int) -> Path:
+        return self.cached.folder / ("pair" if size == PAIR else f"between{size}")
