@@ -21,12 +21,11 @@ _SETTLE_S = 0.2
 
 
 class Channel:
-    """Any thread may use it."""
+    """Any thread may use it. The mark is fixed: libzmq 4.3.5 crashes if it changes while a subscriber is leaving."""
 
     def __init__(
         self, endpoint: str, mark: int, lossless: bool, secret_key: Path | None, allowed_clients: list[Path]
     ) -> None:
-        self._mark = mark
         self._prefixes: set[bytes] = set()
         self._topics: frozenset[bytes] = frozenset()
         self._connections: set[int] = set()
@@ -58,12 +57,6 @@ class Channel:
                 self._note_subscription(self._socket.recv(copy=False))
             return self._topics
 
-    def raise_mark(self, mark: int) -> None:
-        """Never lowered: libzmq reports progress every half mark, so that could stall a connection for good."""
-        with self._lock:
-            if mark > self._mark:
-                self._socket.sndhwm = self._mark = mark
-
     def try_send(self, topic: bytes, header: bytes, payload: Any) -> bool:
         """False if the channel is lossless, and a subscriber's queue has stayed full for a moment."""
         with uninterrupted(), self._lock:  # half a message would swallow the next one
@@ -94,7 +87,6 @@ class Channel:
             self._prefixes.discard(prefix)
         elif kind == b"\x01" and any(topic.startswith(prefix) for topic in TOPICS):
             self._prefixes.add(prefix)
-            self._socket.sndhwm = self._mark  # a new connection starts with the mark that was set before binding
             with contextlib.suppress(zmq.ZMQError):
                 self._connections.add(int(message.get(zmq.SRCFD)))
         self._topics = frozenset(topic for topic in TOPICS if topic.startswith(tuple(self._prefixes)))

@@ -57,9 +57,8 @@ class Publisher:
         self._seq = 0
         self._status: dict[str, Any] = {}
         self._ended = False
-        self._channel = Channel(
-            settings.endpoint, self._mark(1), lossless, settings.secret_key, settings.allowed_clients
-        )
+        mark = 2 * burst + _SPARE_MESSAGES
+        self._channel = Channel(settings.endpoint, mark, lossless, settings.secret_key, settings.allowed_clients)
         self.endpoint = self._channel.endpoint
         self._jpegs = Worker(self._send_jpeg, "jpeg")
 
@@ -74,6 +73,7 @@ class Publisher:
         return FLOW in self._channel.topics()
 
     def set_burst(self, frames_per_pair: int) -> None:
+        """Sizes the JPEG queue and, through status, the subscribers' queues. The socket keeps its first size."""
         self._burst = frames_per_pair
 
     def wait_for_subscriber(self) -> None:
@@ -86,7 +86,6 @@ class Publisher:
         """Neither the image nor the flow is copied, so nobody may write to them afterwards."""
         seq, self._seq = self._seq, self._seq + 1
         topics = self._channel.topics()
-        self._channel.raise_mark(self._mark(len(topics - {STATUS})))
         header = {
             "version": protocol.VERSION,
             "stream": self.stream,
@@ -127,7 +126,6 @@ class Publisher:
         try:
             self._jpegs.finish()
             self._lossless &= wait
-            self._channel.raise_mark(self._mark(len(protocol.TOPICS)))
             for _ in range(_FINAL_REPEATS):
                 self._send(STATUS, self._status_header(final=True))
                 time.sleep(0.02)
@@ -137,9 +135,6 @@ class Publisher:
             self._channel.close(linger_s=0)
             raise
         self._channel.close(linger_s=10 if self._lossless else 0.5)
-
-    def _mark(self, messages_per_frame: int) -> int:
-        return 2 * self._burst * messages_per_frame + _SPARE_MESSAGES
 
     def _status_header(self, final: bool) -> Header:
         return {"burst": self._burst} | self._status | {

@@ -27,6 +27,7 @@ class Subscriber:
     timeout_s: raise `TimeoutError` after this long without a frame. The subscriber can still be used afterwards.
     follow: when a stream ends, wait for the next one.
     jpeg: receive JPEGs, which suit a network, in place of exact pixels.
+    decode: if false, a JPEG stays in `frame.payload` until `frame.image` is used.
     flow: also receive `frame.flow` with each interpolated frame.
     server_key, secret_key: the publisher's `.key` file and this client's `.key_secret` file.
     """
@@ -40,6 +41,7 @@ class Subscriber:
         timeout_s: float | None = None,
         follow: bool = False,
         jpeg: bool = False,
+        decode: bool = True,
         flow: bool = False,
         server_key: str | Path | None = None,
         secret_key: str | Path | None = None,
@@ -48,7 +50,8 @@ class Subscriber:
             raise InputError("the server's key and the client's secret key go together: give both or neither")
         self.endpoint = check_endpoint(endpoint)
         self.timeout_s = timeout_s
-        self.received = 0
+        self.received = self._undecodable = 0
+        self._decode = decode
         self._inbox = Inbox(newest, pace)
         server, secret = (None if key is None else Path(key) for key in (server_key, secret_key))
         topic = protocol.JPEG if jpeg else protocol.RAW
@@ -73,7 +76,7 @@ class Subscriber:
 
     @property
     def malformed(self) -> int:
-        return self._receiver.malformed
+        return self._receiver.malformed + self._undecodable
 
     @property
     def restarts(self) -> int:
@@ -85,10 +88,12 @@ class Subscriber:
     def receive(self, timeout_s: float | None = None) -> ReceivedFrame:
         """The next frame. Raises `EOFError` when the stream has ended."""
         deadline_s = self._deadline_s(timeout_s)
-        with self._inbox.changed:
-            while not isinstance(taken := self._take(deadline_s), ReceivedFrame):
-                self._inbox.changed.wait(taken)
-        return taken
+        while True:
+            with self._inbox.changed:
+                while not isinstance(taken := self._take(deadline_s), ReceivedFrame):
+                    self._inbox.changed.wait(taken)
+            if self._accept(taken):
+                return taken
 
     async def receive_async(self, timeout_s: float | None = None) -> ReceivedFrame:
         """`receive` for asyncio. Cancelling it loses no frame."""
@@ -105,12 +110,14 @@ class Subscriber:
             self._inbox.listeners.add(wake)
         try:
             await asyncio.sleep(0)  # a consumer that is always behind must still let other tasks run
-            while not isinstance(taken := self._take(deadline_s), ReceivedFrame):
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(taken):
-                        await changed.wait()
-                changed.clear()
-            return taken
+            while True:
+                while not isinstance(taken := self._take(deadline_s), ReceivedFrame):
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(taken):
+                            await changed.wait()
+                    changed.clear()
+                if self._accept(taken):
+                    return taken
         finally:
             with self._inbox.changed:
                 self._inbox.listeners.remove(wake)
@@ -149,6 +156,17 @@ class Subscriber:
     async def __aexit__(self, *exception: object) -> None:
         self.close()
 
+    def _accept(self, frame: ReceivedFrame) -> bool:
+        """Decoding here, and not on arrival, spends nothing on the frames that are skipped."""
+        try:
+            if self._decode:
+                _ = frame.image
+        except protocol.MalformedMessage:
+            self._undecodable += 1
+            return False
+        self.received += 1
+        return True
+
     def _deadline_s(self, timeout_s: float | None) -> float:
         timeout_s = self.timeout_s if timeout_s is None else timeout_s
         return math.inf if timeout_s is None else time.monotonic() + timeout_s
@@ -157,7 +175,6 @@ class Subscriber:
         """A frame, or else how long to wait."""
         taken = self._inbox.take()
         if isinstance(taken, ReceivedFrame):
-            self.received += 1
             return taken
         left_s = deadline_s - time.monotonic()
         if left_s <= 0:
