@@ -21,6 +21,7 @@ COMMANDS: dict[str, str] = {
 
     # record
 
+    "keys": "make the keys that let a stream leave this machine",
     # view
 
     # doctor

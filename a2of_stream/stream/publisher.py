@@ -57,7 +57,7 @@ class Publisher:
         self._seq = 0
         self._status: dict[str, Any] = {}
         self._ended = False
-        mark = 2 * burst + _SPARE_MESSAGES
+        mark = 4 * burst + _SPARE_MESSAGES  # sure to hold two pairs, as libzmq frees room half a mark at a time
         self._channel = Channel(settings.endpoint, mark, lossless, settings.secret_key, settings.allowed_clients)
         self.endpoint = self._channel.endpoint
         self._jpegs = Worker(self._send_jpeg, "jpeg")
