@@ -15,7 +15,7 @@ COMMANDS: dict[str, str] = {
 
     # replay
 
-    # info
+    "info": "tell what is in a recording, and what looks wrong",
 
     # evaluate
 

@@ -51,7 +51,7 @@ def read(path: Path, reading: Reading) -> Contents:
         contents.frames = FrameTrack(partial(_frames, path, camera["frame"]))
     if "events" in camera:
         chunks = partial(_chunks, path, {camera["events"], camera.get("triggers", -1)})
-        contents.events = EventTrack(chunks, sizes["events"], has_triggers="triggers" in camera)
+        contents.events = EventTrack(chunks, sizes["events"], has_triggers="triggers" in camera, trigger_channel=0)
     return contents
 
 

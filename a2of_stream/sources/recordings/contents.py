@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from a2of_stream.errors import InputError
 from a2of_stream.records import MAX_SIDE_PX, Break, EventBatch, EventLoss, Trigger
@@ -46,7 +46,7 @@ class Edges(NamedTuple):
 
 
 class StoredFrame(NamedTuple):
-    t_us: int  # of the middle of the exposure; ignored if the track is `untimed`
+    t_us: int  # of the middle of the exposure; in an `untimed` track, the frame's index
     load: Callable[[], Array]  # grey, RGB or RGBA, of 8 or 16 bits; called, if at all, before the next frame is read
 
 
@@ -61,7 +61,10 @@ class EventTrack:
     last_time: Callable[[], float] | None = None  # as stored, if that takes no pass over the file
     seek: Callable[[float], Iterator[Chunk]] | None = None  # `chunks`, from any point before a stored time
     has_triggers: bool = False  # whether it can have any
+    trigger_channel: int | None = None  # the one that another camera would be wired to, if the others are internal
     aligned: bool = False  # coordinates are in the frames' pixels, perhaps times 32 or 128
+    # For one file per pair: the stored time at which the files of the image with this number meet, or NaN.
+    boundary: Callable[[int], float] | None = None
 
 
 @dataclass
@@ -71,7 +74,7 @@ class Untimed:
     names: list[str] = field(default_factory=list)  # of the images
     stamp_files: list[Path] = field(default_factory=list)
     video_us: Array | None = None
-    rough_times: Callable[[], Array | None] = lambda: None  # as event files' names imply, in their unit; NaN if unknown
+    cut: bool = False  # the last frames are known to be missing
 
 
 @dataclass
@@ -97,6 +100,8 @@ class Reading:
     inputs: list[Path] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what was cut or corrected
     details: dict[str, str] = field(default_factory=dict)  # how the files were understood
+    wants_frames: bool = True  # a file may leave out the part that comes from another
+    wants_events: bool = True
     _topics: set[object] = field(default_factory=set)
 
     def note(self, text: str, topic: object = None) -> None:
@@ -138,6 +143,18 @@ def choose(choices: Mapping[str, Choice], wanted: str | None, what: str, flag: s
         if name.strip("/") == wanted.strip("/"):
             return choice
     raise InputError(f"{path} has no {what} '{wanted}' ({flag}); it has {names}")
+
+
+def records(path: Path, start: int, dtype: DTypeLike, count: int = BATCH_EVENTS) -> Iterator[Array]:
+    """Records of a fixed width, from byte `start` to the end of the file."""
+    width = np.dtype(dtype).itemsize
+    with damage(path, OSError), path.open("rb") as file:
+        file.seek(start)
+        while block := file.read(count * width):
+            if len(block) >= width:
+                yield np.frombuffer(block, dtype, len(block) // width)
+            if len(block) % width:
+                raise Damaged(f"{path} is cut short (it ends inside a record)")
 
 
 def unwrap(t: Array, previous: int | None, bits: int = 32) -> NDArray[np.int64]:

@@ -1,28 +1,56 @@
-"""The HS-ERGB and Time Lens folder."""
+"""Folders: images alone, or beside their events as HS-ERGB, BS-ERGB, ERF, DSEC and the Event Camera Dataset have it."""
 
-from collections.abc import Iterator
+import re
 from pathlib import Path
 
-import numpy as np
-
-from a2of_stream.sources.recordings.contents import Columns, Contents, EventTrack, Reading
+from a2of_stream.errors import InputError
+from a2of_stream.sources.recordings.contents import Contents, EventTrack, FrameTrack, Reading, choose
+from a2of_stream.sources.recordings.event_files import event_files_track
+from a2of_stream.sources.recordings.formats import TEXT_SUFFIXES, read_contents
 from a2of_stream.sources.recordings.images import IMAGE_SUFFIXES, image_track, numbered_files
+
+IMAGE_FOLDERS = ("images_corrected", "images", "processed_images", "frames", "imgs", "rgb", "images/{}/rectified", ".")
+EVENT_FOLDERS = ("events_aligned", "events", "processed_events", "events/{}", ".")
+_STAMP_FILE = re.compile(r"(images?_|frames?_)?(time_?)?(stamps?|times)|images|frames")
+_EVENT_SUFFIXES = (*TEXT_SUFFIXES, ".h5", ".hdf5", ".npy", ".npz", ".raw", ".dat", ".aedat", ".aedat4", ".bag")
 
 
 def read(path: Path, reading: Reading) -> Contents:
-    contents = Contents()
-    for folder in (path / "images_corrected", path / "images", path):
-        if folder.is_dir() and (images := numbered_files(folder, IMAGE_SUFFIXES)):
-            contents.frames = image_track(images, list(folder.glob("timestamp*.txt")))
-            break
-    for folder in (path / "events_aligned", path / "events", path):
-        if folder.is_dir() and (files := numbered_files(folder, {".npz"})):
-            contents.events = EventTrack(lambda: _chunks(files), aligned=True)
-            break
+    options = reading.options
+    sides = {side: side for side in ("left", "right") if any(path.glob(f"*s/{side}"))}
+    side = choose(sides, options.camera, "camera", "--camera", path) if sides else "left"
+    contents = Contents(_frames(path, [path / name.format(side) for name in IMAGE_FOLDERS]))
+    if reading.wants_events:
+        contents.events = _events([path / name.format(side) for name in EVENT_FOLDERS], reading)
+    if contents.frames is None and contents.events is None:
+        inside = sorted(entry.name for entry in path.iterdir() if entry.name[0] != ".")
+        hint = f"name one recording in it ({', '.join(inside[:5])}{', …' * (len(inside) > 5)})"
+        raise InputError(f"{path} holds no images and no events: {hint}" if inside else f"{path} is empty")
     return contents
 
 
-def _chunks(files: list[Path]) -> Iterator[Columns]:
-    for file in files:
-        with np.load(file) as arrays:
-            yield Columns(*(arrays[name] for name in "txyp"))
+def _frames(root: Path, folders: list[Path]) -> FrameTrack | None:
+    for folder in filter(Path.is_dir, folders):
+        if images := numbered_files(folder, IMAGE_SUFFIXES):
+            # Stamps lie with the images or further up, and a user may name the images' own folder.
+            places = [folder, *folder.parents[: len(folder.parts) - len(root.parts)]]
+            places += [root.absolute().parent] * (root.name in IMAGE_FOLDERS)
+            return image_track(images, next(filter(None, map(_stamp_files, places)), []))
+    return None
+
+
+def _stamp_files(folder: Path) -> list[Path]:
+    files = numbered_files(folder, (*TEXT_SUFFIXES, ".npy"))
+    return [file for file in files if _STAMP_FILE.fullmatch(file.stem.lower())]
+
+
+def _events(folders: list[Path], reading: Reading) -> EventTrack | None:
+    for folder in filter(Path.is_dir, folders):
+        files = numbered_files(folder, _EVENT_SUFFIXES)
+        if numbered := [file for file in files if file.suffix in (".npz", ".npy") and file.stem[-1].isdigit()]:
+            return event_files_track(numbered, reading)
+        named = {file.name: file for file in files if file.stem.lower() == "events" or file.suffix == ".raw"}
+        if file := choose(named, None, "event file", "--events", folder):
+            reading.details["event format"], contents = read_contents(file, reading)
+            return contents.events
+    return None

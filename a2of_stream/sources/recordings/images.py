@@ -33,9 +33,14 @@ def _natural_key(path: Path) -> list[str | float]:
     return [int(part) if index % 2 else part.lower() for index, part in enumerate(re.split("([0-9]+)", path.stem))]
 
 
+def file_number(name: str) -> int | None:
+    digits = re.findall("[0-9]+", name.rpartition(".")[0])
+    return int(digits[-1]) if digits else None
+
+
 def image_track(paths: list[Path], stamp_files: list[Path]) -> FrameTrack:
     def frames() -> Iterator[StoredFrame]:
-        return (StoredFrame(0, partial(_load, path)) for path in paths)
+        return (StoredFrame(index, partial(_load, path)) for index, path in enumerate(paths))
 
     return FrameTrack(frames, len(paths), untimed=Untimed([path.name for path in paths], stamp_files))
 

@@ -1,10 +1,12 @@
 """What files leave unsaid, worked out from their numbers. Where the numbers allow two readings, the user is asked."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 
 from a2of_stream.errors import InputError
+from a2of_stream.records import MAX_SIDE_PX
 from a2of_stream.sources.recordings.contents import Array, Columns
 from a2of_stream.sources.recordings.normalise import US_PER, to_pixels
 from a2of_stream.sources.recordings.options import Unit
@@ -14,6 +16,69 @@ FRAME_INTERVAL_US = (1_900, 550_000)  # 2 to 500 frames/s: a range narrow enough
 EVENTS_PER_S = (100, 2e9)
 SENSORS = [(128, 128), (180, 240), (260, 346), (240, 304), (320, 320), (480, 640), (720, 1280), (800, 1280)]
 COORDINATE_SCALES = (1, 32, 128)
+_UNIT_WORDS: dict[Unit, str] = {
+    "s": "s|sec(ond)?s?",
+    "ms": "ms(ecs?)?|millis(ec(ond)?s?)?",
+    "us": "[uµμ]s(ecs?)?|micros(ec(ond)?s?)?",
+    "ns": "ns(ecs?)?|nanos(ec(ond)?s?)?",
+}
+_COLUMN_WORDS = {
+    "t": "ts?|times?|(time)?stamps?",
+    "x": "xs?|col(umn)?",
+    "y": "ys?|row",
+    "p": "ps?|pols?|polarit(y|ies)|on|sign",
+}
+
+
+def named_unit(name: str) -> Unit | None:
+    """The unit in a column's name, such as `t_us`, `timeMs` or `timestamp [s]`."""
+    for word in words(name):
+        for unit, pattern in _UNIT_WORDS.items():
+            if re.fullmatch(pattern, word):
+                return unit
+    return None
+
+
+def words(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def named_column(name: str) -> str | None:
+    """Which of t, x, y and p a name means."""
+    parts = [word for word in words(name) if word not in ("event", "events", "e", "pixel", "pos", "position")]
+    return next(
+        (column for column, pattern in _COLUMN_WORDS.items() if parts and re.fullmatch(pattern, parts[0])), None
+    )
+
+
+def column_order(rows: Array, names: list[str], given: str | None, path: Path) -> list[int]:
+    """Where t, x, y and p are in a table, from the columns' names and, for those without, their first rows."""
+    count = rows.shape[1]
+    if given:
+        if len(given) > count:
+            raise InputError(f"--columns names {len(given)} columns, and {path} has {count}")
+        return [given.index(column) for column in "txyp"]
+    meanings = [named_column(name) for name in names]
+    found = {column: meanings.index(column) for column in "txyp" if meanings.count(column) == 1}
+    if count == 4:
+        rows = rows.astype(np.float64)
+        binary = np.isin(rows, (-1, 0, 1)).all(0)
+        rising = (np.diff(rows, axis=0) >= 0).sum(0) >= 0.99 * (len(rows) - 1)
+        fractional, large = (rows % 1 > 0).any(0), rows.max(0) > MAX_SIDE_PX
+        for column, tests in ("p", [binary]), ("t", [large, rising, rising & fractional]):
+            for test in tests:
+                fitting = [index for index in np.flatnonzero(test).tolist() if index not in found.values()]
+                if len(fitting) == 1:
+                    found.setdefault(column, fitting[0])
+        if "t" in found and "p" in found:
+            free = [index for index in range(4) if index not in found.values()]
+            found |= dict(zip([column for column in "xy" if column not in found], free))
+    if len(found) < 4:
+        raise InputError(
+            f"{path}: neither names nor values tell which of its {count} columns are the time, x, y and polarity: "
+            "give their order with --columns, such as t,x,y,p (_ skips a column)"
+        )
+    return [found[column] for column in "txyp"]
 
 
 def _unix_unit(t: float) -> Unit | None:
@@ -38,25 +103,32 @@ def stamp_unit(stamps: Array, origin: object, usual: Unit | None = None) -> Unit
 
 def event_unit(first: Array, last: float, frames_us: tuple[int, int] | None, path: Path) -> Unit:
     """From the first events' times, the last one's, and the span of the frames."""
-    start = float(first[0])
+    start = float(first.min())
     if unit := _unix_unit(start):
         return unit
-    whole = not np.any(first % 1)
-    usual: Unit = "us" if whole else "s"
-    if frames_us and last > start and frames_us[1] > frames_us[0]:
-        shares = {unit: _shared((start * us, last * us), frames_us) for unit, us in US_PER.items()}
-        best = max(shares, key=shares.__getitem__)
-        if shares[best] >= 0.5 or (shares[best] > 0 and (best == usual or shares[usual] == 0)):
-            return best
-        if shares[best] > 0:
-            raise _open_unit(path, start, last)
-    # Sensors tick in microseconds. Coarser times are in a smaller unit, or were rounded.
-    ticks = (first - first[0]) * (1e-3 if whole else 1e3)
-    coarse = len(np.unique(first)) > 8 and first.dtype != np.float32 and np.abs(ticks - np.rint(ticks)).max() < 4e-4
-    span_s = float(first[-1] - first[0]) * US_PER[usual] / 1e6
-    if coarse or (len(first) > 1000 and not EVENTS_PER_S[0] * span_s <= len(first) <= EVENTS_PER_S[1] * span_s):
+    usual: Unit = "s" if np.any(first % 1) else "us"
+    if not (frames_us and last > start and frames_us[1] > frames_us[0]):
+        if _like_a_sensor(first, usual):
+            return usual
         raise _open_unit(path, start, last)
-    return usual
+    shares = {unit: _shared((start * us, last * us), frames_us) for unit, us in US_PER.items()}
+    ratio = (last - start) / (frames_us[1] - frames_us[0])
+    as_long = min(US_PER, key=lambda unit: abs(np.log(ratio * US_PER[unit])))
+    if as_long == usual or shares[as_long] >= 0.5 or not any(shares.values()):
+        return as_long
+    if not shares[as_long] and ratio * US_PER[usual] > 1 and _like_a_sensor(first, usual):
+        return usual  # the frames are a short part of a long recording
+    if shares[as_long] and not _like_a_sensor(first, usual) and _like_a_sensor(first, as_long):
+        return as_long
+    raise _open_unit(path, start, last)
+
+
+def _like_a_sensor(t: Array, unit: Unit) -> bool:
+    """Sensors tick in microseconds, so times that are all whole milliseconds hint at a smaller unit."""
+    t_ms = (t.astype(np.float64) - float(t.min())) * US_PER[unit] / 1e3
+    coarse = len(np.unique(t)) > 8 and np.abs(t_ms - np.rint(t_ms)).max() < 4e-4
+    span_s = t_ms.max() / 1e3
+    return not coarse and (len(t) < 1000 or EVENTS_PER_S[0] * span_s <= len(t) <= EVENTS_PER_S[1] * span_s)
 
 
 def _shared(a: tuple[float, float], b: tuple[float, float]) -> float:
@@ -90,12 +162,14 @@ def coordinate_scale(sample: Columns, size: tuple[int, int], path: Path) -> int:
 def sensor_size(sample: Columns, frame_size: tuple[int, int], path: Path) -> tuple[int, int]:
     """For events whose file gives no size."""
     height, width = float(sample.y.max()) + 1, float(sample.x.max()) + 1
-    for size in [frame_size, *SENSORS]:
-        if 0.98 * size[0] <= height <= size[0] and 0.98 * size[1] <= width <= size[1]:
-            return size
-    if _share_inside(sample, frame_size, 1) >= 0.95:
+    for filled in (0.98, 0.9):
+        for size in [frame_size, *SENSORS]:
+            if filled * size[0] <= height <= size[0] and filled * size[1] <= width <= size[1]:
+                return size
+    in_a_corner = len(sample.x) > 50_000 and height < 0.6 * frame_size[0] and width < 0.6 * frame_size[1]
+    if _share_inside(sample, frame_size, 1) >= 0.95 and not in_a_corner:
         return frame_size
     raise InputError(
         f"{path} does not give the sensor's size, and its events reach x = {width - 1:g} and y = {height - 1:g}, "
-        f"beyond the frames' {frame_size[1]}×{frame_size[0]}: give --sensor-size, or --columns if x and y are swapped"
+        f"unlike frames of {frame_size[1]}×{frame_size[0]}: give --sensor-size, or --columns if x and y are swapped"
     )

@@ -80,13 +80,14 @@ class EventNormaliser:
     unit: Unit
     size: tuple[int, int]
     scale: int
+    aligned: bool  # warping pushes some events off the image, which is not worth a note
     dropped: int = 0  # events that lay off the sensor
 
     def packets(self, chunks: Iterable[Chunk]) -> Iterator[EventBatch | Trigger | EventLoss]:
         """One pass. It ends with a note at a cut, and with `OutOfOrder` where the clock was reset."""
         order = _Order(self.path, self.reading)
         try:
-            for chunk in chunks:
+            for chunk in _gathered(chunks):
                 if isinstance(chunk, Edges):
                     yield from map(Trigger, chunk.t_us.tolist(), chunk.rising.astype(bool).tolist())
                 elif isinstance(chunk, Columns):
@@ -125,7 +126,7 @@ class EventNormaliser:
             inside = (x >= 0) & (y >= 0) & (x < width) & (y < height)
             self.dropped += len(t) - int(np.count_nonzero(inside))
             t, x, y, p = t[inside], x[inside], y[inside], p[inside]
-            if not self.reading.details.get("aligned") or len(t) < 0.5 * len(inside):  # warping pushes some out
+            if not self.aligned or len(t) < 0.5 * len(inside):
                 self.reading.note(f"{self.path}: events outside {width}×{height} are left out")
         if t.dtype.kind == "f" and t.dtype.itemsize < 8 and len(t):
             step_us = float(np.spacing(abs(t[-1]))) * US_PER[self.unit]
@@ -136,6 +137,34 @@ class EventNormaliser:
         events["t_us"], events["x"], events["y"] = to_us(t, self.unit, self.path), x, y
         events["on"] = p if p.dtype == bool else p > 0
         return events
+
+
+def _gathered(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Cameras hand over small packets, and the cost of a batch hardly depends on its size."""
+    small: list[Columns] = []
+    count = 0
+
+    def joined() -> Iterator[Columns]:
+        nonlocal small, count
+        parts, small, count = small, [], 0
+        if parts:
+            yield Columns(*map(np.concatenate, zip(*parts))) if len(parts) > 1 else parts[0]
+
+    try:
+        for chunk in chunks:
+            if isinstance(chunk, Columns) and len(chunk.t) < BATCH_EVENTS // 8:
+                if small and any(a.dtype != b.dtype for a, b in zip(chunk, small[0])):
+                    yield from joined()
+                small += [chunk] * bool(len(chunk.t))
+                if (count := count + len(chunk.t)) >= BATCH_EVENTS // 4:
+                    yield from joined()
+            else:
+                yield from () if isinstance(chunk, Edges) else joined()
+                yield chunk
+    except Damaged:
+        yield from joined()
+        raise
+    yield from joined()
 
 
 class _Order:

@@ -32,6 +32,7 @@ from a2of_stream.sources.recordings.contents import (
 )
 from a2of_stream.sources.recordings.formats import read_contents
 from a2of_stream.sources.recordings.frame_times import timed
+from a2of_stream.sources.recordings.merge import merge_by_time
 from a2of_stream.sources.recordings.normalise import (
     MAX_DISORDER_US,
     US_PER,
@@ -51,12 +52,13 @@ class Recording:
 
     def __init__(self, path: Path, options: RecordingOptions) -> None:
         self.path, self.options = path, options
-        self._reading = reading = Reading(options)
+        self._reading = reading = Reading(options, wants_events=options.events is None)
         self.inputs, self.notes, self.details = reading.inputs, reading.notes, reading.details
         self.format, contents = read_contents(path, reading)
         self.metadata = contents.metadata
         self._events_path, self._events = options.events or path, contents.events
         if options.events:
+            reading.wants_frames, reading.wants_events = False, True
             self.details["event format"], other = read_contents(options.events, reading)
             self._events = other.events
             if other.events is None:
@@ -98,34 +100,19 @@ class Recording:
         return (frame for frame in self._frame_packets() if isinstance(frame, Frame))
 
     def events(self) -> Iterator[EventBatch]:
-        return (batch for batch in self._event_packets(*self._window_us) if isinstance(batch, EventBatch))
+        return (batch for batch in self.event_packets() if isinstance(batch, EventBatch))
 
     def triggers(self) -> Iterator[Trigger]:
-        packets = self._event_packets(*self._window_us) if self._events and self._events.has_triggers else ()
+        packets = self.event_packets() if self._events and self._events.has_triggers else ()
         return (trigger for trigger in packets if isinstance(trigger, Trigger))
+
+    def event_packets(self) -> Iterator[EventBatch | Trigger | EventLoss]:
+        """Events and triggers in one pass, without decoding any frame."""
+        return self._event_packets(*self._window_us)
 
     def packets(self) -> Iterator[Frame | EventBatch | Trigger | Break | EventLoss]:
         """Everything, by time. A frame comes as soon as all events up to its time have come."""
-        frames = self._frame_packets()
-        frame = next(frames, None)
-        for packet in self._event_packets(*self._window_us):
-            if isinstance(packet, EventBatch):
-                events, taken, latest_us = packet.events, 0, None
-                while frame and (isinstance(frame, Break) or frame.t_us + REORDER_US < packet.until_us):
-                    if isinstance(frame, Frame):
-                        latest_us = np.maximum.accumulate(events["t_us"]) if latest_us is None else latest_us
-                        until_us = frame.t_us + REORDER_US + 1
-                        end = int(np.searchsorted(latest_us, until_us, "right"))
-                        yield EventBatch(events[taken:end], until_us)
-                        taken = end
-                    yield frame
-                    frame = next(frames, None)
-                yield EventBatch(events[taken:], packet.until_us) if taken else packet
-            else:
-                yield packet
-        if frame:
-            yield frame
-            yield from frames
+        return merge_by_time(self._frame_packets(), self.event_packets())
 
     __iter__ = packets
 
@@ -254,7 +241,8 @@ class Recording:
         if self._events is None:
             return
         size, scale = self._grid
-        normaliser = EventNormaliser(self._events_path, self._reading, self._unit, size or (MAX_SIDE_PX,) * 2, scale)
+        size = size or (MAX_SIDE_PX, MAX_SIDE_PX)
+        normaliser = EventNormaliser(self._events_path, self._reading, self._unit, size, scale, self._events.aligned)
         if self._events.seek and start_us > -_NEVER_US:
             chunks = self._events.seek((start_us - MAX_DISORDER_US) / US_PER[self._unit])
         else:
@@ -344,7 +332,6 @@ class Recording:
                 size = inference.sensor_size(self._sample, size, self._events_path)
             self.details["sensor size"] = "that of the frames" if size == self.frame_format[:2] else "from the events"
         if track.aligned and size:
-            self.details["aligned"] = "the events were warped onto the frames"
             scale = scale or (self._sample and inference.coordinate_scale(self._sample, size, self._events_path))
         if scale and scale > 1:
             self.details["coordinates"] = f"stored times {scale}"

@@ -1,0 +1,28 @@
+"""Prophesee DAT, version 2."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from a2of_stream.errors import InputError
+from a2of_stream.sources.recordings.contents import Columns, Contents, EventTrack, Reading, records, unwrap
+from a2of_stream.sources.recordings.prophesee_header import header_size, read_header
+
+_EVENT_TYPES = (b"\x00\x08", b"\x0c\x08")  # "2D" and "CD", of eight bytes each
+
+
+def read(path: Path, reading: Reading) -> Contents:
+    fields, start = read_header(path)
+    with path.open("rb") as file:
+        file.seek(start)
+        kind = file.read(2)
+    if not start or kind not in _EVENT_TYPES or fields.get("version", "2") != "2":
+        raise InputError(f"{path} is not a Prophesee DAT file of version 2 that holds CD events")
+
+    def chunks() -> Iterator[Columns]:
+        last_us = None
+        for block in records(path, start + 2, [("t", "<u4"), ("address", "<u4")]):
+            t_us, address = unwrap(block["t"], last_us), block["address"].copy()
+            last_us = int(t_us[-1])
+            yield Columns(t_us, address & 0x3FFF, address >> 14 & 0x3FFF, address >> 28 != 0)
+
+    return Contents(events=EventTrack(chunks, header_size(fields, path)))

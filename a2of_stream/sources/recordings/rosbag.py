@@ -1,0 +1,131 @@
+"""ROS 1 and ROS 2 bags, with no ROS installed."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from a2of_stream.errors import InputError
+from a2of_stream.sources.recordings import ros_messages
+from a2of_stream.sources.recordings.bag_storage import ERRORS, Bag
+from a2of_stream.sources.recordings.contents import (
+    Array,
+    Chunk,
+    Columns,
+    Contents,
+    EventTrack,
+    FrameTrack,
+    Reading,
+    StoredFrame,
+    checked_size,
+    choose,
+    damage,
+)
+from a2of_stream.sources.recordings.ros_messages import Message
+
+_ARRAYS = {"dvs_msgs/EventArray", "prophesee_event_msgs/EventArray", "dv_ros_msgs/EventArray"}
+_PACKETS = {"event_camera_msgs/EventPacket", "event_array_msgs/EventArray"}
+_IMAGES = {"sensor_msgs/Image": ros_messages.raw_image, "sensor_msgs/CompressedImage": ros_messages.compressed_image}
+SAME_CLOCK_US = 1_000_000  # a packet stamped within this of its events shows that the host's clock is theirs
+OFFSET_PACKETS = 500  # over which the least delay is taken, few enough to follow the clocks' drift
+
+
+def read(path: Path, reading: Reading) -> Contents:
+    bag, options = Bag(path), reading.options
+    types = {topic: kind.replace("/msg/", "/") for topic, kind in bag.types.items()}
+
+    def topic_of(kinds: set[str], wanted: str | None, what: str) -> str | None:
+        topics = {topic: topic for topic, kind in types.items() if kind in kinds}
+        if options.camera and not wanted and topics:
+            topics = {topic: topic for topic in topics if options.camera in topic} or topics
+        if topic := choose(topics, wanted, f"{what} topic", f"--{what}-topic", path):
+            reading.details[f"{what} topic"] = f"{topic} ({types[topic]})"
+        return topic
+
+    event_topic = topic_of(_ARRAYS | _PACKETS, options.event_topic, "event") if reading.wants_events else None
+    image_topic = topic_of(set(_IMAGES), options.image_topic, "image") if reading.wants_frames else None
+    if not event_topic and not image_topic:
+        listed = ", ".join(f"{topic} ({kind})" for topic, kind in list(types.items())[:12])
+        raise InputError(f"{path} has no topic of {'events' if reading.wants_events else 'images'}; it has {listed}")
+    contents = Contents()
+    events = _Events(bag, event_topic, types[event_topic] in _PACKETS) if event_topic else None
+    if events:
+        contents.events = EventTrack(events.chunks, events.size(), has_triggers=events.packed)
+    if image_topic:
+        clock = events if events and events.packed else None
+        contents.frames = FrameTrack(partial(_frames, bag, image_topic, _IMAGES[types[image_topic]], clock, reading))
+    return contents
+
+
+@dataclass
+class _Events:
+    bag: Bag
+    topic: str
+    packed: bool
+
+    def size(self) -> tuple[int, int] | None:
+        with damage(self.bag.path, *ERRORS):
+            for _, data in self.bag.messages(self.topic):
+                message = Message(data, self.bag.cdr)
+                height, width = message.take("I"), message.take("I")
+                return checked_size(height, width, self.bag.path) if height or width else None
+        return None
+
+    def decoder(self) -> Callable[[bytes], tuple[int, list[Chunk]]]:
+        """Gives a message's stamp and what it holds."""
+        packets = ros_messages.PacketDecoder(self.bag.path) if self.packed else None
+
+        def decode(data: bytes) -> tuple[int, list[Chunk]]:
+            message = Message(data, self.bag.cdr)
+            message.take("I"), message.take("I")
+            return message.stamp_us, list(packets(message)) if packets else [ros_messages.event_array(message)]
+
+        return decode
+
+    def chunks(self) -> Iterator[Chunk]:
+        decode = self.decoder()
+        with damage(self.bag.path, *ERRORS):
+            for _, data in self.bag.messages(self.topic):
+                yield from decode(data)[1]
+
+
+def _delays_us(stamp_us: int, chunks: list[Chunk]) -> list[int]:
+    """A packet is stamped when its first events reach the host."""
+    return [stamp_us - int(chunk.t[0]) for chunk in chunks if isinstance(chunk, Columns) and len(chunk.t)][:1]
+
+
+def _frames(
+    bag: Bag, topic: str, to_image: Callable[[Message, Path], Array], events: _Events | None, reading: Reading
+) -> Iterator[StoredFrame]:
+    """Images are stamped by the host, and EVT3 events by the sensor. The packets' stamps link the two clocks."""
+
+    def load(message: Message) -> Array:
+        with damage(bag.path, *ERRORS):
+            return to_image(message, bag.path)
+
+    with damage(bag.path, *ERRORS):
+        delays_us = deque(_first_delay_us(bag, topic, events) if events else [], OFFSET_PACKETS)
+        decode = events.decoder() if events and delays_us else None
+        if decode and reading.options.frame_times != "triggers":
+            reading.note(
+                f"{bag.path}: the frames are put on the sensor's clock by when they reached the host, which is good "
+                "to a few milliseconds; if the cameras were wired together, give --frame-times triggers"
+            )
+        for found, data in bag.messages(topic, *([events.topic] if events and decode else [])):
+            if found == topic:
+                message = Message(data, bag.cdr)
+                yield StoredFrame(message.stamp_us - min(delays_us, default=0), partial(load, message))
+            elif decode:
+                delays_us.extend(_delays_us(*decode(data)))
+
+
+def _first_delay_us(bag: Bag, image_topic: str, events: _Events) -> list[int]:
+    """Nothing, if the frames are on the events' clock already."""
+    decode, image = events.decoder(), next(bag.messages(image_topic), None)
+    for _, data in bag.messages(events.topic) if image else ():
+        stamp_us, chunks = decode(data)
+        if image and (delay_us := _delays_us(stamp_us, chunks)):
+            on_host = abs(Message(image[1], bag.cdr).stamp_us - stamp_us) < abs(delay_us[0]) / 2
+            return delay_us if on_host and abs(delay_us[0]) > SAME_CLOCK_US else []
+    return []
