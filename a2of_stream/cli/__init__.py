@@ -22,7 +22,7 @@ COMMANDS: dict[str, str] = {
     # record
 
     "keys": "make the keys that let a stream leave this machine",
-    # view
+    "view": "watch a running stream in a browser",
 
     # doctor
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from a2of_stream.stream.protocol import ReceivedFrame
 
 _PACE_WINDOW_S = 1.0
+_PACE_SLACK_S = 0.02
 _MAX_BYTES = 1 << 30
 
 
@@ -37,6 +38,7 @@ class Inbox:
 
     def __init__(self, newest: bool, pace: bool) -> None:
         self.capacity = 16
+        self.live = False
         self.skipped = 0
         self.changed = threading.Condition()
         self.listeners: set[Callable[[], object]] = set()  # for those who cannot wait on a condition
@@ -84,7 +86,10 @@ class Inbox:
 
     def _is_full(self) -> bool:
         count = len(self._frames)
-        return count > 0 and (count >= self.capacity or count * len(self._frames[-1][1].payload) >= _MAX_BYTES)
+        if count and count * len(self._frames[-1][1].payload) >= _MAX_BYTES:
+            return True
+        # A live publisher does not wait, so frames that only the pacing holds back must not fill the inbox.
+        return count >= self.capacity and not (self.live and self._frames[0][0] > time.monotonic() - _PACE_SLACK_S)
 
     def _announce(self) -> None:
         self.changed.notify_all()

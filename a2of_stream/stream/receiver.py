@@ -183,6 +183,7 @@ class Receiver:
             self.status = status
         if isinstance(burst := status.get("burst"), int):
             self._inbox.capacity = min(max(2 * burst, _SOCKET_MARK), _MAX_CAPACITY)
+        self._inbox.live = not status.get("lossless")
         if status.get("final") is not True:
             return False
         if in_order:
