@@ -23,7 +23,7 @@ class VideoFormat(NamedTuple):
 
 
 # Without B-frames, packets leave the encoder in the order of their times.
-H264 = {"preset": "superfast", "crf": "18", "bf": "0"}
+H264 = {"preset": "ultrafast", "crf": "16", "bf": "0"}
 _VP9 = {"deadline": "realtime", "cpu-used": "8", "crf": "24", "b": "0", "row-mt": "1", "lag-in-frames": "0"}
 _INDEX_FIRST = {"movflags": "faststart", "video_track_timescale": str(TICKS_PER_S)}
 FILE_FORMATS = {
