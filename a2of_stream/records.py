@@ -42,6 +42,7 @@ class Frame:
     t_us: int
     interpolated: bool = False
     degraded: str | None = None
+    host_us: int | None = None  # when it arrived, if it is live
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -105,8 +106,12 @@ def no_events() -> Events:
 
 
 def make_events(t_us: ArrayLike, x: ArrayLike, y: ArrayLike, on: ArrayLike) -> Events:
+    """`on` is 0/1, ±1 or bool. Fractional coordinates go to the nearest pixel."""
     events = np.zeros(np.size(t_us), EVENT_DTYPE)
-    events["t_us"], events["x"], events["y"], events["on"] = t_us, x, y, on
+    on = np.asarray(on)
+    events["t_us"], events["on"] = t_us, on if on.dtype == bool else on > 0
+    for name, values in (("x", np.asarray(x)), ("y", np.asarray(y))):
+        events[name] = values.round().astype(np.int64) if values.dtype.kind == "f" else values
     return events
 
 

@@ -1,6 +1,8 @@
 """What every section of a configuration has in common, and the reading of YAML files into one."""
 
 import difflib
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -33,7 +35,9 @@ class Settings(BaseModel):
 
 
 def _from_its_folder(path: Path, info: ValidationInfo) -> Path:
-    return (info.context or {}).get("folder", Path.cwd()) / path.expanduser()
+    context = info.context or {}
+    folder = Path.cwd() if path in context.get("typed", ()) else context.get("folder", Path.cwd())
+    return folder / path.expanduser()
 
 
 SettingsPath = Annotated[Path, AfterValidator(_from_its_folder)]
@@ -91,7 +95,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return values
 
 
-def override(values: dict[str, Any], assignment: str) -> None:
+def _override(values: dict[str, Any], assignment: str) -> None:
     """Apply one `--set a.b=VALUE` to `values`."""
     dotted, equals, text = assignment.partition("=")
     *sections, key = dotted.strip().split(".")
@@ -106,13 +110,26 @@ def override(values: dict[str, Any], assignment: str) -> None:
     values[key] = parse_yaml(text, f"--set {dotted}") if text in _NULLS or text[0] in "[{'\"" else text
 
 
-def validate(section: type[Section], values: dict[str, Any], origin: object, folder: Path | None = None) -> Section:
-    """Relative paths in `values` start from `folder`, or else from the working directory."""
+def validate(
+    section: type[Section],
+    values: dict[str, Any],
+    origin: object,
+    folder: Path | None = None,
+    assignments: Sequence[str] = (),
+) -> Section:
+    """Relative paths start from `folder`. Those in `assignments`, each a `--set`, start from the working directory."""
+    for assignment in assignments:
+        _override(values, assignment)
+    typed = {Path(word.strip(" '\"")) for assignment in assignments for word in re.split(r"[=,\[\]]", assignment)}
+    typed |= {Path(assignment.partition("=")[2].strip()) for assignment in assignments}
     try:
-        return section.model_validate(values, context={"folder": (folder or Path()).absolute()})
+        return section.model_validate(values, context={"folder": (folder or Path()).absolute(), "typed": typed})
     except ValidationError as error:
         first = error.errors()[0]
         message = first["msg"].removeprefix("Value error, ")
+        if first["type"].startswith("union_tag"):
+            kinds = first["ctx"].get("expected_tags")
+            message = f"kind must be one of {kinds}" if kinds else "needs a `kind`"
         where = _dotted_key(values, first["loc"], first["type"] == "missing")
         raise InputError(": ".join(str(part) for part in (origin, where, message) if part)) from error
 

@@ -11,9 +11,10 @@ from importlib.metadata import version
 from a2of_stream.errors import InputError, ProductError
 
 COMMANDS: dict[str, str] = {
-    # run
+    "run": "turn cameras into a live high-speed stream",
 
-    # replay
+    "replay": "make slow motion from a recording",
+    "demo": "film the simulated camera in slow motion",
 
     "info": "tell what is in a recording, and what looks wrong",
 

@@ -25,5 +25,5 @@ class EngineSettings(Settings):
     backend: BackendName = "auto"
     precision: Precision = "auto"
     directory: SettingsPath = Field(default_factory=default_directory)
-    threads: int | None = Field(None, ge=1, le=1024)  # of OpenVINO; by default it uses every core
+    threads: int | None = Field(default=None, ge=1, le=1024)  # of OpenVINO; by default it uses every core
     compute_capability: Literal["8.0", "8.6", "8.9", "12.0", "12.1"] | None = None  # TensorRT-RTX builds for it

@@ -1,6 +1,7 @@
 """What a producer process needs of a device."""
 
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 from a2of_stream.records import FrameFormat, Packet
 from a2of_stream.settings import Settings
@@ -32,6 +33,8 @@ class Source(ABC):
 
 class SourceSettings(Settings, ABC):
     """Each subclass has a literal `kind`. Settings reach the producer as JSON."""
+
+    is_file: ClassVar[bool] = False  # bad input in a file stays bad, so its producer is not started again
 
     @abstractmethod
     def open(self) -> Source:

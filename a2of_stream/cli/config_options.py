@@ -1,0 +1,23 @@
+"""The flags of every command that reads a configuration."""
+
+import argparse
+import math
+
+
+def add_set_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="set a key, such as engine.backend=torch"
+    )
+
+
+def add_config_options(parser: argparse.ArgumentParser, required: bool = True) -> None:
+    parser.add_argument(
+        "--config", required=required, metavar="NAME", help="a YAML file, or a preset such as davis.yaml"
+    )
+    add_set_option(parser)
+
+
+def seconds(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError("must be a number of seconds above 0")
+    return float(text)

@@ -1,0 +1,46 @@
+import argparse
+from pathlib import Path
+
+from a2of_stream.cli.config_options import add_set_option
+from a2of_stream.cli.recording_options import add_recording_options, open_from_arguments
+from a2of_stream.config import Processing
+from a2of_stream.errors import InputError
+from a2of_stream.playback import open_video, prepared_packets, replay, summary
+from a2of_stream.settings import validate
+
+_KEYS = ("factor", "fps", "weights", "geometry", "crop", "scale")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("recording", metavar="RECORDING", help="a file or a folder")
+    rate = parser.add_mutually_exclusive_group()
+    rate.add_argument("--factor", metavar="N", help="put N − 1 frames into each pair (default: 8)")
+    rate.add_argument("--fps", metavar="R", help="make frames on an even grid of R a second")
+    parser.add_argument("--output", type=Path, metavar="PATH", help="a video (.mp4, .mkv), or a folder of PNG files")
+    parser.add_argument("--publish", metavar="ENDPOINT", help="send the frames by ZeroMQ, once someone subscribes")
+    parser.add_argument("--overwrite", action="store_true", help="replace an earlier output")
+    parser.add_argument(
+        "--slowdown", type=float, metavar="S", help="of a video; 1 is real speed (default: the factor, or 1 with --fps)"
+    )
+    parser.add_argument("--side-by-side", action="store_true", help="show the camera's own frames beside the new ones")
+    parser.add_argument("--weights", metavar="FILE", help="instead of the shipped ones")
+    parser.add_argument("--geometry", metavar="FILE", help="a calibration, or 'aligned'")
+    parser.add_argument("--crop", metavar="LEFT,TOP,WIDTH,HEIGHT", help="keep this part of each frame")
+    parser.add_argument("--scale", metavar="S", help="shrink the frames, such as by 0.5")
+    add_set_option(parser)
+    add_recording_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    values = {key: value for key in _KEYS if (value := getattr(arguments, key)) is not None}
+    values |= {"output": {"endpoint": arguments.publish}} if arguments.publish else {}
+    settings = validate(Processing, values, None, assignments=arguments.set)
+    recording = open_from_arguments(arguments.recording, arguments)
+    geometry, packets = prepared_packets(recording, settings)
+    if not (arguments.output or arguments.publish):
+        raise InputError("replay needs somewhere to put the frames: give --output slow.mp4, a folder, or --publish")
+    sink = arguments.output and open_video(
+        arguments.output, settings, arguments.overwrite, arguments.slowdown, arguments.side_by_side, recording.inputs
+    )
+    status = replay(packets, geometry, settings, sink, bool(arguments.publish), recording.frame_count)
+    print(summary(status, arguments.output or arguments.publish))

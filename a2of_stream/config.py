@@ -1,0 +1,111 @@
+"""The schema of a configuration file."""
+
+import difflib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from a2of_stream.engine.settings import EngineSettings
+from a2of_stream.errors import InputError
+from a2of_stream.settings import Settings, SettingsPath, read_yaml, validate
+from a2of_stream.sources.davis import DavisSettings
+from a2of_stream.sources.recorded import RecordedSettings
+from a2of_stream.sources.simulator import SimulatorSettings
+from a2of_stream.sources.source import SourceSettings
+from a2of_stream.stream.publisher import PublisherSettings
+from a2of_stream.sync.geometry import GeometrySettings
+
+PRESETS = Path(__file__).with_name("presets")
+DEFAULT_FACTOR = 8
+
+CameraSettings = Annotated[
+    DavisSettings
+    | RecordedSettings
+    | SimulatorSettings,
+    Field(discriminator="kind"),
+]  # fmt: skip
+EventSourceSettings = Annotated[
+    DavisSettings,
+    Field(discriminator="kind"),
+]  # fmt: skip
+
+
+class OutputSettings(PublisherSettings):
+    video: str | None = None  # a file, or an rtsp://, rtmp:// or udp:// URL
+    overwrite: bool = False
+    slowdown: float = Field(default=1.0, ge=0.001, le=10_000)  # of a file
+
+
+class MetricsSettings(Settings):
+    port: int | None = Field(default=None, ge=1, le=65535)
+    host: str = "127.0.0.1"
+
+
+class Processing(GeometrySettings):
+    """What live and replay have in common."""
+
+    factor: int | None = Field(default=None, ge=1, le=1024)
+    fps: float | None = Field(default=None, ge=0.01, le=100_000)
+    network: Literal["realtime", "paper"] = "realtime"
+    weights: SettingsPath | None = None
+    engine: EngineSettings = Field(default_factory=EngineSettings)
+    output: OutputSettings = OutputSettings()
+    insecure: bool = False
+
+    @model_validator(mode="after")
+    def _one_rate(self) -> Self:
+        if self.factor and self.fps:
+            raise ValueError("factor and fps both set the output's rate: give one")
+        return self
+
+    @property
+    def frames_per_pair(self) -> int | None:
+        """None when that depends on the camera's rate."""
+        return None if self.fps else self.factor or DEFAULT_FACTOR
+
+
+class Config(Processing):
+    camera: CameraSettings
+    events: EventSourceSettings | None = None
+    max_delay_ms: float = Field(default=250.0, gt=0, le=60_000)  # that making new frames may add to a captured one
+    max_events: int = Field(default=1 << 24, ge=1 << 10, le=1 << 28)  # in the device's ring
+    metrics: MetricsSettings = MetricsSettings()
+    log_format: Literal["text", "json"] = "text"
+
+    @model_validator(mode="after")
+    def _two_cameras_need_geometry(self) -> Self:
+        if self.events is not None and self.geometry is None:
+            raise ValueError(
+                "two cameras need `geometry`: the file that `a2of-stream calibrate` writes, "
+                "or 'aligned' if both show exactly the same view"
+            )
+        return self
+
+    @property
+    def sources(self) -> dict[str, SourceSettings]:
+        return {"camera": self.camera} | ({"events": self.events} if self.events else {})
+
+
+def load_config(name: str | Path, assignments: Sequence[str] = (), **fixed: Any) -> Config:
+    """`name` is a file or, if there is none, a shipped preset. `fixed` replaces top-level keys."""
+    path = Path(name).expanduser()
+    presets = {preset.name: preset for preset in PRESETS.glob("*.yaml")}
+    if path.exists():
+        values, folder = read_yaml(path), path.parent
+    elif preset := presets.get(str(name)) or presets.get(f"{name}.yaml"):
+        values, folder = read_yaml(preset), None
+    else:
+        near = difflib.get_close_matches(str(name), presets, 1)
+        hint = f"Did you mean {near[0]}?" if near else f"The presets are {', '.join(sorted(presets))}."
+        raise InputError(f"there is no file or preset named {name}\n{hint}")
+    return validate(Config, with_rate_set_anew(values, assignments) | fixed, name, folder, assignments)
+
+
+def with_rate_set_anew(values: dict[str, Any], assignments: Sequence[str]) -> dict[str, Any]:
+    """`--set fps=60` means instead of the file's `factor`, and the other way round."""
+    rates = {"factor", "fps"}
+    if any(assignment.partition("=")[0].strip() in rates for assignment in assignments):
+        return {key: value for key, value in values.items() if key not in rates}
+    return values

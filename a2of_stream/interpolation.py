@@ -1,0 +1,34 @@
+"""An engine, joined to the ring that holds its events."""
+
+from collections.abc import Iterator, Sequence
+
+from a2of_stream.config import Processing
+from a2of_stream.engine.engine import MAX_SLOTS, Batch
+from a2of_stream.engine.loading import open_engine
+from a2of_stream.events.mapped import MappedEventRing
+from a2of_stream.events.ring import EventRing
+from a2of_stream.model.network import Network
+from a2of_stream.model.weights import choose_weights, load_network
+from a2of_stream.records import Frame
+from a2of_stream.sync.geometry import Geometry
+
+OFFLINE_MAX_EVENTS = 1 << 27  # in one pair: 2 GiB, taken only if they come
+
+
+def configured_network(settings: Processing) -> Network:
+    return load_network(choose_weights(settings.network, settings.weights))
+
+
+class Interpolation:
+    def __init__(
+        self, network: Network, settings: Processing, geometry: Geometry, max_events: int = OFFLINE_MAX_EVENTS
+    ) -> None:
+        most_new_frames = settings.frames_per_pair - 1 if settings.frames_per_pair else MAX_SLOTS
+        self.engine = open_engine(network, geometry.output_format, settings.engine, most_new_frames)
+        device, event_map = self.engine.device, geometry.event_map
+        self.ring = (
+            EventRing(device, max_events) if event_map is None else MappedEventRing(event_map, device, max_events)
+        )
+
+    def batches(self, first: Frame, second: Frame, times_us: Sequence[int], with_flow: bool = False) -> Iterator[Batch]:
+        return self.engine.interpolate(first, second, times_us, self.ring.fill, with_flow)

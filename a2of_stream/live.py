@@ -1,0 +1,84 @@
+"""A configuration's cameras as one stream of packets on one clock. It needs neither an engine nor torch."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, Self
+
+from a2of_stream.capture.supervisor import Arrival, Supervisor
+from a2of_stream.config import Config
+from a2of_stream.errors import InputError
+from a2of_stream.records import Break, EventBatch, EventLoss, Frame, FrameFormat, Packet, Trigger
+from a2of_stream.sync.clock import StreamClock
+
+POLL_S = 0.01
+
+
+class LiveInput:
+    """Entering it opens the cameras. They stream from `start`, or from when it is iterated."""
+
+    def __init__(self, config: Config) -> None:
+        self.clock = StreamClock()
+        self.supervisor = Supervisor(config.sources)
+        self._camera = self.supervisor.devices["camera"]
+        self._sensor = self.supervisor.devices.get("events", self._camera)
+
+    def __enter__(self) -> Self:
+        self.supervisor.__enter__()
+        if self._sensor.sensor_size is None:
+            self.__exit__()
+            raise InputError(f"{self._sensor.name} gives no events: name the event camera in an `events` section")
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.supervisor.__exit__(*exception)
+
+    def __iter__(self) -> Iterator[Packet]:
+        self.start()
+        while not self.ended:
+            yield from self.poll()
+
+    @property
+    def frame_format(self) -> FrameFormat:
+        assert self._camera.frame_format
+        return self._camera.frame_format
+
+    @property
+    def sensor_size(self) -> tuple[int, int]:
+        assert self._sensor.sensor_size
+        return self._sensor.sensor_size
+
+    @property
+    def ended(self) -> bool:
+        return self.supervisor.ended
+
+    @property
+    def losses(self) -> Counter[str]:
+        return self.supervisor.losses + self.clock.losses
+
+    def report(self) -> dict[str, Any]:
+        return {"sources": self.supervisor.report()}
+
+    def start(self) -> None:
+        self.supervisor.start()
+
+    def poll(self, timeout_s: float = POLL_S) -> list[Packet]:
+        """What has arrived, which may be nothing after `timeout_s`."""
+        return [
+            replace(packet, host_us=arrival.host_us) if isinstance(packet, Frame) else packet
+            for arrival in self.supervisor.poll(timeout_s)
+            for packet in self._on_stream_time(arrival)
+        ]
+
+    def _on_stream_time(self, arrival: Arrival) -> list[Packet]:
+        host_us, device, packet = arrival
+        if packet is None:
+            marks: list[Packet] = [Break("camera restart")] if device is self._camera else []
+            if device is self._sensor:
+                self.clock.restart()
+                marks.append(EventLoss())
+            return marks
+        # A DAVIS in a two-camera rig gives only what its role asks for.
+        if device is not (self._sensor if isinstance(packet, EventBatch | Trigger | EventLoss) else self._camera):
+            return []
+        return self.clock.push(packet, host_us)

@@ -1,0 +1,94 @@
+"""Replay: a recording through the pipeline as fast as it goes, with nothing dropped."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from a2of_stream.config import Processing
+from a2of_stream.meter import STATUS_S
+from a2of_stream.pipeline import IN_FLIGHT, Pipeline
+from a2of_stream.records import Frame, Packet, Sink
+from a2of_stream.sources.recordings import Recording
+from a2of_stream.stream.files import open_output
+from a2of_stream.stream.publisher import Publisher
+from a2of_stream.stream.side_by_side import SideBySide
+from a2of_stream.sync.geometry import Geometry
+
+log = logging.getLogger(__name__)
+
+
+def prepared_packets(recording: Recording, settings: Processing) -> tuple[Geometry, Iterator[Packet]]:
+    """The recording's packets on one clock, and the geometry that brings them onto one grid."""
+    recording.require_frames_and_events()
+    assert recording.frame_format and recording.sensor_size
+    return Geometry(settings, recording.frame_format, recording.sensor_size), recording.packets()
+
+
+def open_video(
+    path: Path,
+    settings: Processing,
+    overwrite: bool = False,
+    slowdown: float | None = None,
+    side_by_side: bool = False,
+    inputs: Sequence[Path] = (),
+) -> Sink:
+    """By default `factor` gives slow motion at the camera's frame rate, and `fps` keeps the real speed."""
+    slowdown = (settings.frames_per_pair or 1) if slowdown is None else slowdown
+    sink = open_output(path, overwrite=overwrite, slowdown=slowdown, inputs=inputs)
+    return SideBySide(sink) if side_by_side else sink
+
+
+def replay(
+    packets: Iterable[Packet],
+    geometry: Geometry,
+    settings: Processing,
+    sink: Sink | None = None,
+    publish: bool = False,
+    frame_count: int | None = None,
+) -> dict[str, Any]:
+    """Returns the last status."""
+    with ExitStack() as stack:
+        sinks = [stack.enter_context(sink)] if sink else []
+        publisher = None
+        if publish:
+            burst = settings.frames_per_pair or 1
+            publisher = Publisher(settings.output, insecure=settings.insecure, lossless=True, burst=burst)
+            stack.enter_context(publisher)
+        from a2of_stream.interpolation import Interpolation, configured_network  # late: torch is slow to import
+
+        interpolation = Interpolation(configured_network(settings), settings, geometry)
+        if publisher:
+            log.info("waiting for a subscriber at %s", publisher.endpoint)
+            publisher.wait_for_subscriber()
+        pipeline = Pipeline(settings, geometry, interpolation, publisher, sinks)
+        progress = stack.enter_context(tqdm(total=frame_count, unit=" frames", leave=False, mininterval=0.5))
+        for packet in packets:
+            pipeline.feed(packet)
+            if isinstance(packet, Frame):
+                _finish_pair(pipeline)
+                progress.update()
+            if publisher and pipeline.meter.age_s >= STATUS_S:
+                publisher.send_status(pipeline.status("replaying"))
+        pipeline.deliver()
+        status = pipeline.status("ended")
+        if publisher:
+            publisher.send_status(status, final=True)
+    return status
+
+
+def summary(status: dict[str, Any], target: object) -> str:
+    totals, losses = status["totals"], "".join(f"; {count} {cause}" for cause, count in status["losses"].items())
+    rate = totals["new"] / max(status["uptime_s"], 0.001)
+    return f"{target}: {totals['sent']} frames, {totals['new']} of them new, at {rate:.0f} new frames/s{losses}"
+
+
+def _finish_pair(pipeline: Pipeline) -> None:
+    pair = pipeline.pairing.take()
+    assert pair
+    pipeline.make(pair, pipeline.wanted(pair))
+    pipeline.pass_on(pair)
+    pipeline.deliver(IN_FLIGHT)

@@ -1,0 +1,50 @@
+"""`run`: opens all that a configuration names, and turns the live loop until it is told to stop."""
+
+import logging
+import time
+from contextlib import ExitStack, suppress
+
+from a2of_stream.config import Config
+from a2of_stream.live import LiveInput
+from a2of_stream.meter import STATUS_S
+from a2of_stream.reporting import open_reporters
+from a2of_stream.stream.live_output import open_live_output
+from a2of_stream.stream.publisher import Publisher
+
+log = logging.getLogger(__name__)
+
+
+def run_live(config: Config, duration_s: float | None = None) -> None:
+    """Ends after `duration_s` of streaming, at the end of a recording, or at Ctrl-C."""
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        # What can be refused comes first, and torch's slow import last.
+        reporters = stack.enter_context(open_reporters(config))
+        output, burst = config.output, config.frames_per_pair or 8
+        publisher = stack.enter_context(Publisher(output, insecure=config.insecure, burst=burst))
+        cameras = stack.enter_context(LiveInput(config))
+        sink = None
+        if output.video:
+            sink = open_live_output(
+                output.video, overwrite=output.overwrite, insecure=config.insecure, slowdown=output.slowdown
+            )
+            stack.enter_context(sink)
+        from a2of_stream.live_loop import LiveLoop
+
+        loop = LiveLoop(config, cameras, publisher, sink)
+        names = " and ".join(device.name for device in cameras.supervisor.devices.values())
+        log.info("publishing %s at %s", names, publisher.endpoint, extra={"event": "started"})
+
+        def report(ended: bool) -> None:
+            status = loop.status(ended)
+            publisher.send_status(status, final=ended)
+            for reporter in reporters:
+                reporter(status)
+
+        stack.callback(report, ended=True)
+        cameras.start()
+        end_s = time.monotonic() + (duration_s or float("inf"))
+        while not cameras.ended and time.monotonic() < end_s:
+            packets = cameras.poll()
+            loop.step(packets, last=cameras.ended)
+            if loop.status_age_s >= STATUS_S:
+                report(ended=False)
