@@ -68,6 +68,11 @@ class Channel:
             self._socket.send(payload, copy=False)
         return True
 
+    def stop_waiting(self) -> None:
+        """From now on, a subscriber whose queue is full misses messages, and the others get them."""
+        with self._lock:
+            self._socket.xpub_nodrop = False
+
     def wait_until_delivered(self) -> None:
         """Lingering is not enough: over ipc, a slow subscriber loses what the kernel holds when this end closes."""
         idle_since = time.monotonic()
@@ -77,8 +82,7 @@ class Channel:
                 idle_since = time.monotonic()
 
     def close(self, linger_s: float) -> None:
-        if not self._socket.closed:
-            self._socket.linger = round(linger_s * 1000)
+        self._socket.linger = round(linger_s * 1000)
         self._open.close()
 
     def _note_subscription(self, message: zmq.Frame) -> None:

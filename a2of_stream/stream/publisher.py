@@ -13,6 +13,7 @@ from a2of_stream.settings import Settings, SettingsPath
 from a2of_stream.stream import protocol
 from a2of_stream.stream.channel import Channel
 from a2of_stream.stream.endpoints import DEFAULT_ENDPOINT, check_endpoint, is_local
+from a2of_stream.stream.interrupts import uninterrupted
 from a2of_stream.stream.protocol import FLOW, JPEG, RAW, STATUS, Header
 from a2of_stream.stream.worker import Worker
 
@@ -123,18 +124,25 @@ class Publisher:
         if self._ended:
             return
         self._ended = True
+        delivered = False
         try:
             self._jpegs.finish()
-            self._lossless &= wait
-            for _ in range(_FINAL_REPEATS):
-                self._send(STATUS, self._status_header(final=True))
-                time.sleep(0.02)
-            if self._lossless:
+            if self._lossless and wait:
+                self._send_final_status()
                 self._channel.wait_until_delivered()
-        except BaseException:
-            self._channel.close(linger_s=0)
-            raise
-        self._channel.close(linger_s=10 if self._lossless else 0.5)
+                delivered = True
+        finally:
+            with uninterrupted():
+                if not delivered:
+                    self._lossless = False
+                    self._channel.stop_waiting()
+                    self._send_final_status()
+                self._channel.close(linger_s=10 if delivered else 0.5)
+
+    def _send_final_status(self) -> None:
+        for _ in range(_FINAL_REPEATS):
+            self._send(STATUS, self._status_header(final=True))
+            time.sleep(0.02)
 
     def _status_header(self, final: bool) -> Header:
         return {"burst": self._burst} | self._status | {
@@ -152,7 +160,7 @@ class Publisher:
 
     def _send(self, topic: bytes, header: Header, payload: Any = b"") -> None:
         packed = protocol.pack_header(header | {"sent_unix_us": _unix_now_us()})
-        while not self._channel.try_send(topic, packed, payload) and self._lossless:
+        while not self._channel.try_send(topic, packed, payload):
             self._channel.topics()
 
 

@@ -17,6 +17,7 @@ from a2of_stream.stream.protocol import FLOW, STATUS, Header, MalformedMessage
 _TICK_S = 0.05
 _GIVEN_UP_S = 0.3
 _LAST_FRAMES_S = 0.5
+_OTHER_VERSION_S = 1.5  # with nothing readable for longer than a status takes, it was no stray message
 _SOCKET_MARK = 8  # the inbox holds the two pairs
 _MAX_CAPACITY = 4096
 
@@ -87,6 +88,7 @@ class Receiver:
         self._next_seq: int | None = None
         self._flows: dict[tuple[str, int], Flow] = {}
         self._ending: Header | None = None
+        self._other_version: tuple[float, str] | None = None
         self._stop = threading.Event()
         self._context = zmq.Context()
         try:
@@ -143,6 +145,10 @@ class Receiver:
     def _maintain(self) -> None:
         self._frames.maintain()
         self._statuses.maintain()
+        if self._other_version and self._stream is None and self.status is None:
+            since_s, reason = self._other_version
+            if time.monotonic() - since_s > _OTHER_VERSION_S:
+                raise ProductError(f"cannot read the stream at {self._endpoint}: {reason}")
         if self.wants_flow != self._has_flow:
             self._has_flow = not self._has_flow
             self._frames.socket.set(zmq.SUBSCRIBE if self._has_flow else zmq.UNSUBSCRIBE, FLOW)
@@ -164,8 +170,8 @@ class Receiver:
             elif topic == self._frame_topic:
                 self._read_frame(protocol.read_frame(header, payload))
         except MalformedMessage as error:
-            if isinstance(error, protocol.OtherVersion) and self._stream is None and self.status is None:
-                raise ProductError(f"cannot read the stream at {self._endpoint}: {error}") from error
+            if isinstance(error, protocol.OtherVersion):
+                self._other_version = self._other_version or (time.monotonic(), str(error))
             self.malformed += 1
         return False
 

@@ -145,7 +145,7 @@ def test_lossless_gives_a_slow_subscriber_everything(endpoint, publish, plain, n
 
 
 @pytest.mark.parametrize("frames", [10_000, 8], ids=["while writing", "while delivering"])
-def test_ctrl_c_ends_a_replay_that_a_subscriber_holds_up(frames, ipc, plain, stack):
+def test_ctrl_c_ends_a_replay_that_a_subscriber_holds_up(frames, ipc, plain, subscribe, stack):
     program = f"""
 import numpy as np
 from a2of_stream.records import Frame
@@ -155,13 +155,15 @@ with Publisher(PublisherSettings(endpoint="{ipc}"), lossless=True) as publisher:
     for number in range({frames}):
         publisher.write(Frame(np.zeros((500, 500), np.uint8), number))
 """
+    stalled, other = plain(ipc, ""), subscribe(ipc)
     process = stack.enter_context(subprocess.Popen([sys.executable, "-c", program], stderr=subprocess.PIPE, text=True))
     stack.callback(process.kill)
-    assert plain(ipc, "").poll(20_000)
+    assert stalled.poll(20_000)
     with pytest.raises(subprocess.TimeoutExpired):
         process.wait(0.4)
     process.send_signal(signal.SIGINT)
     assert process.communicate(timeout=20)[1].endswith("KeyboardInterrupt\n")
+    assert list(other) and other.status["final"]
 
 
 def test_ctrl_c_never_tears_a_message(publish, plain, numbered, monkeypatch):

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from a2of_stream.errors import ProductError
 from a2of_stream.records import Frame
-from a2of_stream.stream import protocol
+from a2of_stream.stream import protocol, receiver
 from a2of_stream.stream.inbox import Pacer
 from a2of_stream.stream.subscriber import Subscriber
 
@@ -210,7 +210,7 @@ def test_malformed_and_oversized_messages_are_passed_over(ipc, bare_publisher, s
         message(encoding="pickle"),
         message(version=2),
     ]
-    for parts in [message(), *bad, message(seq=1, later_field=1)]:
+    for parts in [*bad, message(), message(seq=1, later_field=1)]:
         socket.send_multipart(parts)
     assert [subscriber.receive().seq for _ in range(2)] == [0, 1] and subscriber.malformed == len(bad)
     socket.send_multipart(message(bytes(2 << 20)))
@@ -230,7 +230,8 @@ def test_a_jpeg_that_is_damaged_or_larger_than_its_header_is_passed_over(ipc, ba
     assert (frame.seq, frame.image.shape, subscriber.malformed) == (2, (2, 3), 2)
 
 
-def test_a_newer_protocol_is_named(ipc, bare_publisher, subscribe):
+def test_a_newer_protocol_is_named(ipc, bare_publisher, subscribe, monkeypatch):
+    monkeypatch.setattr(receiver, "_OTHER_VERSION_S", 0)
     subscriber = subscribe(ipc)
     bare_publisher(ipc).send_multipart(message(version=2))
     with pytest.raises(ProductError, match="version 2"):

@@ -8,9 +8,10 @@ import numpy as np
 
 from a2of_stream.records import Flow, Image
 
-_MAX_WIDTH_PX = 360
+_MAX_WIDTH_PX = 320
 _MIN_SCALE_PX = 2.0  # so that the noise of a still scene stays dark
 _SCALE_DECAY = 0.99
+_AS_FLOAT32 = np.nan_to_num(np.arange(1 << 16, dtype=np.uint16).view(np.float16), posinf=0, neginf=0).astype(np.float32)
 
 
 class FlowPainter:
@@ -19,8 +20,9 @@ class FlowPainter:
 
     def paint(self, flow: Flow) -> Image:
         step = math.ceil(flow.shape[1] / _MAX_WIDTH_PX)
-        ends = flow[::step, ::step].astype(np.float32)
-        x, y = (np.nan_to_num(ends[..., 2 + axis] - ends[..., axis], False, posinf=0, neginf=0) for axis in (0, 1))
+        pixels = np.ascontiguousarray(flow).view(np.uint64)[::step, ::step]  # a pixel as one word is copied faster
+        ends = _AS_FLOAT32.take(np.ascontiguousarray(pixels).view(np.uint16))
+        x, y = (ends[..., 2 + axis] - ends[..., axis] for axis in (0, 1))
         size, angle = cv2.cartToPolar(x, y, angleInDegrees=True)
         fast_px = float(np.percentile(size[::4, ::4], 99))
         self.scale_px = max(fast_px, _SCALE_DECAY * self.scale_px, _MIN_SCALE_PX)
