@@ -22,21 +22,22 @@ Coordinates = NDArray[np.float32]
 
 
 class MappedEventRing(EventRing):
-    """`event_map` holds each sensor pixel's (x, y) on the output, and each output pixel's on the sensor."""
+    """`event_map` holds each sensor pixel's (x, y) on the output, the reverse, and whether to swap ON and OFF."""
 
     def __init__(
-        self, event_map: tuple[Coordinates, Coordinates], device: str = "cpu", max_events: int = MAX_EVENTS
+        self, event_map: tuple[Coordinates, Coordinates, bool], device: str = "cpu", max_events: int = MAX_EVENTS
     ) -> None:
         super().__init__(device, max_events)
-        to_output, to_sensor = event_map
-        self._seen = _within(to_sensor, to_output.shape)
-        density = _within(to_output, to_sensor.shape).sum() / max(1, self._seen.sum())
-        whole_pixels = np.abs(to_sensor - to_sensor.round())[self._seen].max(initial=0) < 1e-3
+        to_output, to_sensor, inverted = event_map
+        self._flip = int(inverted) << 32
+        seen = _within(to_sensor, to_output.shape)
+        density = _within(to_output, to_sensor.shape).sum() / max(1, seen.sum())
+        whole_pixels = np.abs(to_sensor - to_sensor.round())[seen].max(initial=0) < 1e-3
         self._sensor_tensors: Tensor | None = None
         if density >= COARSE_FROM or (whole_pixels and density == 1):
-            tables = _gathering_tables(to_output, to_sensor, self._seen)
+            tables = _gathering_tables(to_output, to_sensor, seen)
         else:
-            *tables, size = _sampling_tables(to_output, to_sensor, self._seen)
+            *tables, size = _sampling_tables(to_output, to_sensor, seen)
             self._sensor_tensors = torch.empty(0, 4, *size, device=device)
         self._addresses, *self._tables = (torch.from_numpy(table).to(device) for table in tables)
 
@@ -51,7 +52,7 @@ class MappedEventRing(EventRing):
         self._fill = self._fill_mapped
 
     def _fill_mapped(self, out: Tensor, parts: Sequence[Tensor], t0_us: int, t1_us: int, cuts_us: Tensor) -> None:
-        moved = self._move(parts, self._addresses)
+        moved = self._move(parts, self._addresses, self._flip)
         if self._sensor_tensors is None:
             self._fill_in_place(out, moved, t0_us, t1_us, cuts_us)
             self._finish(out, *self._tables)
@@ -62,14 +63,14 @@ class MappedEventRing(EventRing):
         self._finish(out, self._sensor_tensors[: len(out)], *self._tables)
 
 
-def move_events(parts: Sequence[Tensor], addresses: Tensor) -> list[Tensor]:
+def move_events(parts: Sequence[Tensor], addresses: Tensor, flip: int) -> list[Tensor]:
     """Give each event the address in its pixel's entry. The last row and column are for events off the sensor."""
     height, width = addresses.shape
     moved = [words.clone() for words in parts]
     for words in moved:
         old = words[:, 1]
         x, y = (old & 0xFFFF).clamp(max=width - 1), ((old >> 16) & 0xFFFF).clamp(max=height - 1)
-        words[:, 1] = (old & ~NOWHERE) | (addresses[y, x].long() & NOWHERE)
+        words[:, 1] = ((old ^ flip) & ~NOWHERE) | (addresses[y, x].long() & NOWHERE)
     return moved
 
 

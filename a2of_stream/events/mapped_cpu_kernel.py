@@ -11,13 +11,13 @@ from torch import Tensor
 CHUNK_EVENTS = 1 << 14  # stays in the cache until it has been added up
 
 
-def move_events(parts: Sequence[Tensor], addresses: Tensor) -> Iterator[Tensor]:
+def move_events(parts: Sequence[Tensor], addresses: Tensor, flip: int) -> Iterator[Tensor]:
     """Each chunk is overwritten by the next."""
     moved, table = np.empty((CHUNK_EVENTS, 2), np.int64), addresses.numpy()
     for part in parts:
         words = part.numpy()
         for start in range(0, len(words), CHUNK_EVENTS):
-            yield torch.from_numpy(moved[: _move(moved, words[start : start + CHUNK_EVENTS], table)])
+            yield torch.from_numpy(moved[: _move(moved, words[start : start + CHUNK_EVENTS], table, flip)])
 
 
 def average(out: Tensor, shares: Tensor, holes: Tensor) -> None:
@@ -29,13 +29,13 @@ def resample(out: Tensor, source: Tensor, corners: Tensor, weights: Tensor) -> N
 
 
 @numba.njit(cache=True, nogil=True)
-def _move(moved: NDArray[np.int64], words: NDArray[np.int64], addresses: NDArray[np.int32]) -> int:
+def _move(moved: NDArray[np.int64], words: NDArray[np.int64], addresses: NDArray[np.int32], flip: int) -> int:
     height, width = addresses.shape
     kept = 0
     for index in range(len(words)):
         old = words[index, 1]
         new = addresses[min((old >> 16) & 0xFFFF, height - 1), min(old & 0xFFFF, width - 1)]
-        moved[kept, 0], moved[kept, 1] = words[index, 0], (old >> 32 << 32) | new
+        moved[kept, 0], moved[kept, 1] = words[index, 0], ((old ^ flip) >> 32 << 32) | new
         kept += new >= 0
     return kept
 

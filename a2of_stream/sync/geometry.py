@@ -22,6 +22,7 @@ class GeometrySettings(Settings):
     geometry: Literal["aligned"] | Path | Calibration | None = None  # a recording holds the calibration itself
     crop: tuple[int, int, int, int] | None = None  # left, top, width and height, in the frame camera's pixels
     scale: Annotated[float, Field(gt=0, le=1)] = 1.0
+    invert_polarity: bool = False  # for events whose ON means darker
 
     @field_validator("geometry", mode="before")
     @classmethod
@@ -55,10 +56,11 @@ class EventMap(NamedTuple):
 
     to_output: NDArray[np.float32]  # (sensor H, sensor W, 2)
     to_sensor: NDArray[np.float32]  # (output H, output W, 2)
+    inverted: bool  # ON and OFF change places
 
 
 class Geometry:
-    """`sensor_size` is (H, W). `event_map` is None when the sensor's grid is already the output's."""
+    """`sensor_size` is (H, W). `event_map` is None when the events fit the output as they are."""
 
     def __init__(
         self, settings: GeometrySettings | Calibration, frame_format: FrameFormat, sensor_size: tuple[int, int]
@@ -83,7 +85,8 @@ class Geometry:
         self._window = np.s_[top : top + height, left : left + width]
         self._corner = np.array([left, top]) - 0.5
         self._step = np.array([width / size[1], height / size[0]])
-        self.event_map = None if self._same_grid and self._untouched else self._map_events()
+        as_they_are = self._same_grid and self._untouched and not settings.invert_polarity
+        self.event_map = None if as_they_are else self._map_events(settings.invert_polarity)
 
     def frame(self, image: Image) -> Image:
         """A camera's frame, cropped and scaled."""
@@ -127,13 +130,13 @@ class Geometry:
             )
         return calibration
 
-    def _map_events(self) -> EventMap:
+    def _map_events(self, inverted: bool) -> EventMap:
         on_frame = (pixel_centres(self.output_format[:2]) + 0.5) * self._step + self._corner
         to_sensor = self.calibration.to_sensor(on_frame)
         if not within(to_sensor, self._sensor_size).any():
             raise InputError("the event sensor sees no part of the output: check `crop`, or calibrate again")
         to_output = (self.calibration.to_frame(pixel_centres(self._sensor_size)) - self._corner) / self._step - 0.5
-        return EventMap(_finite(to_output), _finite(to_sensor))
+        return EventMap(_finite(to_output), _finite(to_sensor), inverted)
 
 
 def _finite(points: Points) -> NDArray[np.float32]:

@@ -67,16 +67,19 @@ def test_a_spot_lands_where_the_calibration_says(zoom):
 @pytest.mark.parametrize("zoom", ZOOMS)
 def test_the_cpu_kernels_equal_the_definition(zoom, device):
     geometry, events = turned_rig(*zoom), random_events()
+    geometry.event_map = geometry.event_map._replace(inverted=zoom[0] < 0)
     ring = MappedEventRing(geometry.event_map, device)
     ring._move, ring._finish = mapped.move_events, getattr(mapped, ring._finish.__name__)
     np.testing.assert_allclose(filled(geometry, events, device, ring), filled(geometry, events), atol=1e-5)
 
 
-def test_a_crop_is_exact_and_half_scale_is_the_mean():
+def test_crop_and_inversion_are_exact_and_half_scale_is_the_mean():
     events = random_events()
     whole = event_tensors(events, SENSOR, 0, 1000, [250, 600])
     cropped = Geometry(GeometrySettings(crop=(5, 7, 30, 20)), FrameFormat(*SENSOR, 1), SENSOR)
     np.testing.assert_array_equal(filled(cropped, events), whole[:, :, 7:27, 5:35])
+    inverted = Geometry(GeometrySettings(invert_polarity=True), FrameFormat(*SENSOR, 1), SENSOR)
+    np.testing.assert_array_equal(filled(inverted, events), whole[:, [1, 0, 3, 2]])
     halved = filled(Geometry(GeometrySettings(scale=0.5), FrameFormat(*SENSOR, 1), SENSOR), events)
     np.testing.assert_array_equal(halved[:, :2], torch.nn.functional.avg_pool2d(whole[:, :2], 2))
     np.testing.assert_array_equal(halved[:, 2:], torch.nn.functional.max_pool2d(whole[:, 2:], 2))

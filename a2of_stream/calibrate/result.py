@@ -1,0 +1,89 @@
+"""From packets to a calibration file and its picture, or to the reason why there is none."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import cv2
+
+from a2of_stream.calibrate.quality import overlap, overlay, parallax
+from a2of_stream.calibrate.samples import Sampler
+from a2of_stream.calibrate.solve import Solution, solve
+from a2of_stream.errors import InputError
+from a2of_stream.records import Packet
+from a2of_stream.sync.calibration import calibration_yaml
+
+# In pixels of the coarser camera.
+GOOD_ERROR = 0.5
+MOST_ERROR = 3.0
+MOST_PARALLAX = 2.0
+
+BETTER_INPUT = "use the blinking board, or wave the rig in all directions before a sharp, textured scene"
+
+
+def solve_packets(packets: Iterable[Packet], sensor_size: tuple[int, int]) -> Solution:
+    sampler = Sampler(sensor_size)
+    for packet in packets:
+        sampler.add(packet)
+    return solve(sampler.finish())
+
+
+def picture_path(output: Path) -> Path:
+    return output.with_suffix(".png")
+
+
+def check_output(output: Path, overwrite: bool) -> None:
+    if output.suffix.lower() not in (".yaml", ".yml"):
+        raise InputError(f"a calibration's name must end in .yaml, and {output} does not")
+    if not output.parent.is_dir():
+        raise InputError(f"the folder {output.parent} does not exist")
+    for path in (output, picture_path(output)):
+        if path.exists() and not overwrite:
+            raise InputError(f"{path} exists: choose another --output, or give --overwrite")
+    if output.exists() and b"homography:" not in (output.read_bytes() if output.is_file() else b""):
+        raise InputError(f"{output} is not a calibration, so it is not replaced")
+
+
+def save(solution: Solution, output: Path) -> str:
+    """Returns the report, which the file holds too. A map that cannot be relied on is refused."""
+    text = report(solution)
+    picture = cv2.imencode(".png", overlay(solution)[..., ::-1])[1].tobytes()
+    for path, content in (
+        (picture_path(output), picture),
+        (output, calibration_yaml(solution.calibration, text).encode()),
+    ):
+        unfinished = path.with_name(f".{path.name}.part")
+        try:
+            unfinished.write_bytes(content)
+            unfinished.replace(path)
+        finally:
+            unfinished.unlink(missing_ok=True)
+    return text
+
+
+def report(solution: Solution) -> str:
+    shifts, shared, pixel_px = parallax(solution), overlap(solution.calibration), solution.pixel_px
+    if shifts is None:
+        raise InputError(f"too few sharp corners moved to fix the map: check the focus, and {BETTER_INPUT}")
+    if not solution.error_px <= MOST_ERROR * pixel_px:
+        cause = "the motion is too even" if solution.offset_us is None else "too little of the view has changed"
+        raise InputError(f"{cause} to fix the map, which could be off by {solution.error_px:.0f} px: {BETTER_INPUT}")
+    lines = [
+        f"match     {solution.match:.2f} over {len(solution.samples)} pairs of frames",
+        f"error     about {solution.error_px:.2f} px",
+        f"mirrored  {'yes' if solution.calibration.mirrored else 'no'}",
+        f"overlap   the sensor sees {shared.of_frame:.0%} of the frame, with {shared.of_sensor:.0%} of its pixels",
+        f"parallax  median {shifts.median_px:.2f} px, 95% within {shifts.worst_px:.2f} px",
+    ]
+    if solution.error_px > GOOD_ERROR * pixel_px:
+        lines.append(f"The map is rough where nothing moved. For a better one, {BETTER_INPUT}.")
+    if shifts.worst_px > MOST_PARALLAX * pixel_px:
+        lines.append(
+            "No one map fits all depths. Put the cameras closer together, or calibrate at the subject's depth."
+        )
+    if shared.of_frame < 0.95:
+        lines.append(f"The rest is interpolated from frames alone. To leave it out, set crop: {list(shared.crop)}")
+    if solution.offset_us is None:
+        lines.append("This input does not show the clock offset, so the frames' times were taken as right.")
+    if solution.inverted:
+        lines.append("ON events come with darkening. Set invert_polarity: true")
+    return "\n".join(lines)

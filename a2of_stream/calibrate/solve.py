@@ -1,0 +1,124 @@
+"""From samples to a map, with the clock offset and the polarity that go with it.
+
+A clock offset shifts moving things along their way, just as a wrong map would, so the two are found together.
+"""
+
+import math
+from dataclasses import dataclass
+
+from a2of_stream.calibrate.first_guess import FirstGuess
+from a2of_stream.calibrate.refine import Fit, distance_px, refine, shared_points
+from a2of_stream.calibrate.samples import MARGIN_INTERVALS, Sample
+from a2of_stream.calibrate.views import Views, frame_px_per_sensor_px
+from a2of_stream.errors import InputError
+from a2of_stream.sync.calibration import Calibration
+
+COARSE_PX, MEDIUM_PX, FINE_PX = 120, 260, 700
+LEAST_MATCH = 0.3
+FLAT = 0.004  # a loss of match, one interval away, below which the data does not tell the offset
+TIMING_ERROR_INTERVALS = 0.05  # what a sensor's lag leaves unknown even at the best offset
+
+
+class NoMatch(InputError):
+    pass
+
+
+@dataclass(frozen=True)
+class Solution:
+    calibration: Calibration
+    match: float  # from 0 to 1
+    inverted: bool  # ON events come with darkening
+    offset_us: int | None  # to add to the frames' times; None if the motion is too even to tell, and 0 was assumed
+    error_px: float  # expected, in frame pixels, as a root mean square over the shared view
+    samples: list[Sample]
+
+    @property
+    def pixel_px(self) -> float:
+        """The size of the coarser camera's pixels, in frame pixels."""
+        return max(1.0, frame_px_per_sensor_px(self.calibration))
+
+
+def solve(samples: list[Sample], start: Calibration | None = None) -> Solution:
+    """`start` is tried beside what features suggest. Raises `NoMatch` if the cameras show nothing in common."""
+    if not samples:
+        raise NoMatch("nothing moves or blinks in the frames while there are events")
+    interval_us = sorted(sample.interval_us for sample in samples)[len(samples) // 2]
+    offset_us, calibration = _best_start(samples, interval_us, start)
+    calibration, found_us = _find_offset(samples, calibration, offset_us, interval_us)
+    offset_us = found_us or 0.0
+    used = [sample for sample in samples if sample.covers(offset_us)] or samples
+    fit = _settle(used, calibration, offset_us, COARSE_PX, MEDIUM_PX, FINE_PX)
+    _check(fit)
+    unlocked = found_us is None and any(sample.after.degraded for sample in used)
+    drift = distance_px(
+        fit.calibration, _settle(used, fit.calibration, offset_us + interval_us / 4, FINE_PX).calibration
+    )
+    timing_px = 4 * drift * (MARGIN_INTERVALS if unlocked else TIMING_ERROR_INTERVALS)
+    error_px = math.hypot(fit.uncertainty_px(), timing_px)
+    return Solution(
+        fit.calibration, abs(fit.match), fit.match < 0, None if found_us is None else round(found_us), error_px, used
+    )
+
+
+def _best_start(samples: list[Sample], interval_us: float, start: Calibration | None) -> tuple[float, Calibration]:
+    offsets_us = [step * interval_us for step in sorted(range(-MARGIN_INTERVALS, MARGIN_INTERVALS + 1), key=abs)]
+    guess = FirstGuess(samples)
+    found = [(*result, offset_us) for offset_us in offsets_us if (result := guess.at(offset_us))]
+    starts = [(offset_us, rough) for _, rough, offset_us in sorted(found, key=lambda result: -result[0])[:2]]
+    if start:
+        views = Views(samples, start, COARSE_PX)
+        matches = [abs(refine(views, views.events(offset_us), start, most_steps=0).match) for offset_us in offsets_us]
+        starts.append((offsets_us[matches.index(max(matches))], start))
+    fits = [(offset_us, _settle(samples, rough, offset_us, COARSE_PX, MEDIUM_PX)) for offset_us, rough in starts]
+    offset_us, fit = max(fits, key=lambda result: abs(result[1].match), default=(0.0, None))
+    return offset_us, _check(fit).calibration
+
+
+def _find_offset(
+    samples: list[Sample], calibration: Calibration, offset_us: float, interval_us: float
+) -> tuple[Calibration, float | None]:
+    """Climbs in halving steps, fitting the map anew at each offset."""
+    step_us, start = interval_us, calibration
+    for _ in range(4 * MARGIN_INTERVALS):
+        offsets_us = offset_us - step_us, offset_us, offset_us + step_us
+        if used := [sample for sample in samples if all(map(sample.covers, offsets_us))]:
+            sides_px = (COARSE_PX, MEDIUM_PX) if step_us == interval_us else (MEDIUM_PX,)
+            fits = [_settle(used, calibration, tried_us, *sides_px) for tried_us in offsets_us]
+            earlier, now, later = matches = [abs(fit.match) for fit in fits]
+            if step_us == interval_us and max(matches) - min(matches) < FLAT:
+                return _walk(samples, start, offset_us, interval_us), None
+            best = matches.index(max(matches))
+            offset_us, calibration = offsets_us[best], fits[best].calibration
+            if best != 1:
+                continue
+            offset_us += step_us * (earlier - later) / (2 * (earlier + later - 2 * now) - 1e-12)
+        step_us /= 2
+        if step_us < interval_us / 4:
+            break
+    return calibration, offset_us
+
+
+def _walk(samples: list[Sample], calibration: Calibration, offset_us: float, interval_us: float) -> Calibration:
+    """Carries a map to the offset 0, in steps that are short enough to follow."""
+    for left in reversed(range(round(2 * abs(offset_us) / interval_us))):
+        calibration = _settle(
+            samples, calibration, math.copysign(left * interval_us / 2, offset_us), COARSE_PX
+        ).calibration
+    return calibration
+
+
+def _settle(samples: list[Sample], calibration: Calibration, offset_us: float, *sides_px: int) -> Fit:
+    for side_px in sides_px:
+        views = Views(samples, calibration, side_px)
+        fit = refine(views, views.events(offset_us), calibration)
+        calibration = fit.calibration
+    return fit
+
+
+def _check(fit: Fit | None) -> Fit:
+    if fit is None or not abs(fit.match) >= LEAST_MATCH or len(shared_points(fit.calibration)) == 0:
+        raise NoMatch(
+            "the frames and the events show nothing in common: check that both cameras are in focus and see the "
+            f"same things, and that their clocks are within {MARGIN_INTERVALS} frame intervals"
+        )
+    return fit
