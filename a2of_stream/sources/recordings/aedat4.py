@@ -3,6 +3,7 @@
 import re
 import struct
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,7 @@ _CHANNEL = np.array([4, 0, 0, 0, 1, 1, 2, 2, 3, 3])
 
 
 def read(path: Path, reading: Reading) -> Contents:
-    with damage(path, RuntimeError, ValueError, ElementTree.ParseError, struct.error):
+    with _decoder_errors(path), damage(path, ValueError, ElementTree.ParseError, struct.error):
         sources = _sources(path)
         streams = aedat.Decoder(path).id_to_stream()
     cameras: dict[str, dict[str, int]] = {}
@@ -55,6 +56,17 @@ def read(path: Path, reading: Reading) -> Contents:
     return contents
 
 
+@contextmanager
+def _decoder_errors(path: Path) -> Iterator[None]:
+    try:
+        with damage(path, RuntimeError):
+            yield
+    except BaseException as error:
+        if type(error).__name__ != "PanicException":  # of Rust; the class cannot be imported
+            raise
+        raise Damaged(f"{path} is cut short or damaged (a packet is malformed)") from error
+
+
 def _sources(path: Path) -> dict[int, str]:
     """Each stream's camera, which the decoder does not tell."""
     with path.open("rb") as file:
@@ -69,7 +81,7 @@ def _sources(path: Path) -> dict[int, str]:
 
 
 def _packets(path: Path, streams: set[int]) -> Iterator[dict[str, Any]]:
-    with damage(path, RuntimeError):
+    with _decoder_errors(path):
         yield from (packet for packet in aedat.Decoder(path) if packet["stream_id"] in streams)
 
 

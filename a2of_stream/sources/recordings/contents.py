@@ -111,6 +111,9 @@ class Reading:
             self.notes.append(text)
             log.warning("warning: %s", text)
 
+    def note_cut(self, cut: Damaged) -> None:
+        self.note(f"{cut}; what precedes the cut is used")
+
 
 @contextmanager
 def damage(path: Path, *errors: type[BaseException]) -> Iterator[None]:

@@ -37,6 +37,7 @@ MAX_CHUNK_BYTES = 1 << 28
 MAX_ROWS_PER_BYTE = 1000  # an array that was declared and never written takes no room, and could be endless
 ECF_FILTER = 0x8ECF
 _ERRORS = (OSError, KeyError, ValueError, RuntimeError, TypeError, IndexError, AttributeError, OverflowError)
+_PAST_THE_END = "its data go on past its end"
 _EVENT_PLACES = ("CD/events", "events", "event", ".")
 
 
@@ -48,7 +49,7 @@ class _CutFile(io.FileIO):
 
     def readinto(self, buffer: Any) -> int:
         if super().readinto(buffer) != len(buffer):
-            raise OSError("the data lie past its end")
+            raise OSError(_PAST_THE_END)
         return len(buffer)
 
 
@@ -60,7 +61,7 @@ def read(path: Path, reading: Reading) -> Contents:
             if "truncated file" not in str(error):
                 raise
             file = h5py.File(_CutFile(path))
-            reading.note(f"{path} is cut short; what precedes the cut is used")
+            reading.note_cut(Damaged(f"{path} is cut short or damaged ({_PAST_THE_END})"))
         cameras = {
             side: file[f"{rig}/{side}"]
             for rig in ("davis", "prophesee")

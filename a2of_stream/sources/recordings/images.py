@@ -1,12 +1,16 @@
 """Folders of numbered images."""
 
+import io
 import re
+import warnings
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from a2of_stream.errors import InputError
+from a2of_stream.records import MAX_SIDE_PX
 from a2of_stream.sources.recordings.contents import (
     Array,
     Damaged,
@@ -52,12 +56,18 @@ def _load(path: Path) -> Array:
 
 def decode_image(encoded: bytes, origin: Path) -> Array:
     import cv2
+    from PIL import Image
 
-    if encoded.startswith(b"\x89PNG") and len(encoded) >= 24:
-        checked_size(int.from_bytes(encoded[20:24]), int.from_bytes(encoded[16:20]), origin)
+    # OpenCV would allocate whatever size a header claims, and Pillow reads the header alone.
+    with damage(origin, OSError, ValueError, SyntaxError), warnings.catch_warnings(action="ignore"):
+        try:
+            checked_size(*Image.open(io.BytesIO(encoded)).size[::-1], origin)
+        except Image.DecompressionBombError as error:
+            raise InputError(f"{origin} is too large: a side must be from 1 to {MAX_SIDE_PX} pixels") from error
+        except Image.UnidentifiedImageError as error:
+            raise ValueError("not an image") from error
     with damage(origin, cv2.error):
         image = cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_UNCHANGED)
     if image is None:
         raise Damaged(f"{origin} is cut short or damaged (not a whole image)")
-    checked_size(image.shape[0], image.shape[1], origin)
     return cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if image.ndim == 3 and image.shape[2] > 2 else image

@@ -103,7 +103,7 @@ class EventNormaliser:
             yield from order.flush()
             if order.until_us == _BEFORE_ALL_US:
                 raise
-            self.reading.note(f"{cut}; what precedes the cut is used", str(cut))
+            self.reading.note_cut(cut)
             yield EventLoss()
         except OutOfOrder:
             yield from order.flush()

@@ -1,9 +1,9 @@
 """How to read a recording. The same fields are command-line flags, keywords and configuration keys."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from a2of_stream.records import MAX_SIDE_PX
 from a2of_stream.settings import Settings, SettingsPath
@@ -62,14 +62,19 @@ class RecordingOptions(Settings):
             raise ValueError("name each of t, x, y and p once, such as x,y,p,t, with _ for a column to skip")
         return letters
 
-    @model_validator(mode="after")
-    def _agree(self) -> Self:
-        if self.end_s is not None and self.end_s <= (self.start_s or 0):
-            raise ValueError(f"the end ({self.end_s:g} s) must come after the start ({self.start_s:g} s)")
-        timings = {self.frame_times, self.stamps and "stamps", self.frame_rate and "rate"} - {None}
-        if len(timings) > 1:
+    @field_validator("end_s")
+    @classmethod
+    def _after_the_start(cls, end_s: float | None, info: ValidationInfo) -> float | None:
+        if end_s is not None and end_s <= (start_s := info.data.get("start_s") or 0):
+            raise ValueError(f"the end ({end_s:g} s) must come after the start ({start_s:g} s)")
+        return end_s
+
+    @field_validator("stamps", "frame_rate")
+    @classmethod
+    def _one_timing(cls, value: Any, info: ValidationInfo) -> Any:
+        if value and (info.data.get("stamps") or info.data.get("frame_times") not in (None, info.field_name)):
             raise ValueError("--stamps, --frame-rate and --frame-times each time the frames: give one")
-        return self
+        return value
 
 
 class RecordingSettings(RecordingOptions):

@@ -21,6 +21,7 @@ from a2of_stream.records import (
     select_events,
 )
 from a2of_stream.sources.recordings import inference
+from a2of_stream.sources.recordings.alignment import Alignment, measure_alignment
 from a2of_stream.sources.recordings.contents import (
     Array,
     Columns,
@@ -44,6 +45,7 @@ from a2of_stream.sources.recordings.normalise import (
 from a2of_stream.sources.recordings.options import MAX_TIME_US, RecordingOptions, Unit
 
 SAMPLE_EVENTS = 1 << 17  # from which a unit or a size is worked out
+CLOCK_CHECK_PAIRS = 6
 _NEVER_US = 4 * MAX_TIME_US
 
 
@@ -64,6 +66,7 @@ class Recording:
             if other.events is None:
                 raise InputError(f"{options.events} holds no events")
         self._frames = contents.frames and timed(contents.frames, self._events, path, reading)
+        self._two_clocks = bool(options.events or (contents.frames and contents.frames.untimed))
         self.events_off_sensor = 0  # in the last whole pass
 
     @cached_property
@@ -116,8 +119,11 @@ class Recording:
 
     __iter__ = packets
 
-    def require_frames_and_events(self) -> None:
-        """Raise `InputError` unless there are two frames, and events between some frames."""
+    def require_frames_and_events(self, check_clocks: bool = True) -> None:
+        """Raise `InputError` unless there are two frames, and events between some frames.
+
+        Where nothing in the files ties the frames' clock to the events', a note also tells if they seem to be apart.
+        """
         first_frames_us = list(islice(self._frame_times_us(*self._window_us), 2))
         if self._first_frame_us is None:
             if self._first_event_us is None:
@@ -129,15 +135,36 @@ class Recording:
         if self._first_event_us is None:
             hint = "" if self.options.events else ": name the file that holds them with --events"
             raise InputError(f"{self._events_path} holds no events{hint}")
+        if self.frame_format is None:
+            raise InputError(f"{self.path} holds no frame that can be read")
         if len(first_frames_us) < 2:
             if self._window_us == (-_NEVER_US, _NEVER_US):
                 raise InputError(f"{self.path} holds only one frame, and two are needed")
             length_us = max(self._frame_times_us()) - self._first_frame_us
             raise InputError(f"--start and --end leave fewer than two frames; {self.path} lasts {seconds(length_us)}")
         if not self._overlap():
-            raise InputError(self.describe_no_overlap())
+            raise InputError(self._no_overlap())
+        if check_clocks and self._two_clocks:
+            self._check_clocks(first_frames_us[1] - first_frames_us[0])
 
-    def describe_no_overlap(self) -> str:
+    def alignment(self, pairs: int) -> Alignment | None:
+        """How well the events agree with the first pairs, if the sensor and the frames have one size."""
+        if self.frame_format is None or self.sensor_size != self.frame_format[:2]:
+            return None
+        return measure_alignment(islice(self.frames(), pairs + 1), self.events(), self.frame_format[:2])
+
+    def _check_clocks(self, interval_us: int) -> None:
+        assert self._first_frame_us is not None and self._first_event_us is not None
+        found, offset_us = self.alignment(CLOCK_CHECK_PAIRS), self.options.time_offset_us
+        if found and found.is_off and 2 * abs(found.best_offset_us) > interval_us:
+            self._reading.note(found.advice(offset_us))
+        elif self._first_frame_us == 0 == offset_us and self._first_event_us > 2 * interval_us:
+            self._reading.note(
+                f"the frames begin at 0 s and the events at {seconds(self._first_event_us)}; if both began together, "
+                f"give --time-offset-us {self._first_event_us}"
+            )
+
+    def _no_overlap(self) -> str:
         assert self._first_frame_us is not None and self._first_event_us is not None
         last_event_us = self._last_event_us or max(self._event_progress_us())
         return (
@@ -189,7 +216,7 @@ class Recording:
                 if t_us >= start_us:
                     yield StoredFrame(t_us, frame.load)
         except Damaged as cut:
-            self._reading.note(f"{cut}; what precedes the cut is used", str(cut))
+            self._reading.note_cut(cut)
 
     def _frame_times_us(self, start_us: int = -_NEVER_US, end_us: int = _NEVER_US) -> Iterator[int]:
         if self._frames and self._frames.times_us is not None:

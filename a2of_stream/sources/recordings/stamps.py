@@ -15,7 +15,7 @@ from a2of_stream.sources.recordings.inference import named_column, named_unit, s
 from a2of_stream.sources.recordings.normalise import to_us
 from a2of_stream.sources.recordings.options import RecordingOptions, Unit
 
-MAX_STAMP_BYTES = 1 << 26
+MAX_STAMP_BYTES = 1 << 24
 
 
 class Stamps(NamedTuple):
@@ -69,7 +69,7 @@ def _rows(path: Path) -> tuple[list[list[str]], list[int], list[str]]:
     indices = [index for index, kind in kinds.items() if kind == usual[0][0]]
     for index, kind in kinds.items():
         # A title may hold a number too, but it begins with a word.
-        if kind != usual[0][0] and (index > indices[0] or re.match(r"[-+.,\d]*\d[\w.,]*$", rows[index][0])):
+        if kind != usual[0][0] and (index > indices[0] or re.match(r"[-+.,\d]*\d[\w.,]*$", rows[index][0][:64])):
             raise InputError(f"{path}, line {index + 1}: {text.quoted(lines[index])} is unlike the other stamps")
     width = len(usual[0][0])
     headers = [text.column_names(line, delimiter, width) if width > 1 else [line] for line in lines[: indices[0]]]

@@ -7,11 +7,12 @@ import numpy as np
 
 from a2of_stream.errors import InputError
 from a2of_stream.records import EventBatch, Trigger
-from a2of_stream.sources.recordings.alignment import Alignment, measure_alignment
+from a2of_stream.sources.recordings.alignment import Alignment
 from a2of_stream.sources.recordings.contents import Array
 from a2of_stream.sources.recordings.normalise import OutOfOrder, seconds
 from a2of_stream.sources.recordings.recording import Recording
 
+ALIGNMENT_PAIRS = 24
 ENOUGH_EVENTS = 5000  # below this, shares of them say little
 
 
@@ -77,8 +78,8 @@ def summarise(recording: Recording) -> Summary:
         recording.require_frames_and_events()
     summary.duration_us = max(known_us) - min(known_us)
     try:
-        recording.require_frames_and_events()
-        alignment = measure_alignment(recording)
+        recording.require_frames_and_events(check_clocks=False)
+        alignment = recording.alignment(ALIGNMENT_PAIRS)
     except OutOfOrder:  # told already
         pass
     except InputError as error:
@@ -162,15 +163,12 @@ def _pair_problems(summary: Summary, per_pair: Array, alignment: Alignment | Non
         yield "the frames and the sensor differ in size, so a calibration has to map one onto the other"
     if alignment is None:
         return
-    now, best = alignment.correlation, alignment.best_correlation
-    if alignment.inverted_correlation > max(0.3, best + 0.2):
+    best = alignment.best_correlation
+    if alignment.inverted_correlation > max(0.25, 1.3 * best):
         yield "the events run against the frames' change, as if ON and OFF were swapped"
-    elif best > max(0.3, now + 0.1):
-        yield (
-            f"the frames' times seem to be off by {alignment.best_offset_us / 1e3:+.1f} ms: with --time-offset-us "
-            f"{offset_us + alignment.best_offset_us} the events agree with them at {best:.2f}, against {now:.2f}"
-        )
-    elif best < 0.15:
+    elif alignment.is_off:
+        yield alignment.advice(offset_us)
+    elif best < 0.12:
         yield (
             "the events do not follow the first frames' change: the scene is still there, the cameras are not "
             "aligned, or their clocks are more than a few frames apart (try a later --start, or --time-offset-us)"

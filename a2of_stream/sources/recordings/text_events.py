@@ -71,6 +71,10 @@ class _Table:
             line_number = self.start + 1
             while block := text.read_lines(file, self.path, BLOCK_CHARS):
                 if columns := self._parse(block):
+                    # A time in the last column can lose digits to a cut and still be a number.
+                    if not block.endswith("\n") and len(columns.t) > 1 and 0 <= columns.t[-1] < columns.t[-2] / 5:
+                        yield Columns(*(column[:-1] for column in columns))
+                        raise Damaged(f"{self.path} is cut short (in its last line)")
                     yield columns
                 else:
                     yield from self._parse_by_line(block, line_number)

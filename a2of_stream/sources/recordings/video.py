@@ -38,14 +38,14 @@ def read(path: Path, reading: Reading) -> Contents:
             raise InputError(f"{path} is in a codec that FFmpeg does not know")
         checked_size(stream.height, stream.width, path)
         ticks, cut = _index(container, stream)
-        time_base = stream.time_base
+        time_base, has_pts = stream.time_base, container.format.name != "avi"  # FFmpeg guesses them there
     if not ticks:
         raise Damaged(f"{path} holds no whole frame")
     if cut:
-        reading.note(f"{path} is cut short; what precedes the cut is used")
+        reading.note_cut(Damaged(f"{path} is cut short"))
     indices, video_us = None, None
     if len(known := sorted({tick for tick in ticks if tick is not None})) == len(ticks) and time_base:
-        indices = {tick: index for index, tick in enumerate(known)}
+        indices = {tick: index for index, tick in enumerate(known)} if has_pts else None
         video_us = np.rint(np.array(known) * float(time_base * 10**6)).astype(np.int64)
     names = [f"{path.stem}{mark}timestamps{suffix}" for mark in "._-" for suffix in TEXT_SUFFIXES]
     stamp_files = [file for name in names if (file := path.with_name(name)).is_file()]
@@ -65,7 +65,7 @@ def _index(container: av.container.InputContainer, stream: av.VideoStream) -> tu
                 end_s = max(end_s, float((packet.pts + (packet.duration or 0)) * packet.time_base))
             if packet.size and packet.stream_index == stream.index:
                 count += 1
-                ticks += [] if packet.is_discard else [packet.pts]
+                ticks += [] if packet.is_discard else [packet.dts if container.format.name == "avi" else packet.pts]
     except av.FFmpegError:
         return ticks, True
     missing_s = (container.duration or 0) / av.time_base - end_s if end_s else 0
