@@ -39,14 +39,11 @@ class Backend(ABC):
     def __init__(self, settings: EngineSettings) -> None:
         self.settings = settings
 
-    def graph_precision(self, precision: str) -> str:
-        return precision
-
     def build(self, graph: nn.Module, inputs: Sequence[Tensor], stem: Path) -> None:  # noqa: B027 (optional)
         """Write what `load` needs to files named `stem` and a suffix."""
 
     @abstractmethod
-    def load(self, graph: nn.Module, stem: Path, precision: str) -> Program: ...
+    def load(self, graph: nn.Module, stem: Path) -> Program: ...
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

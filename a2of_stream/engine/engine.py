@@ -30,6 +30,7 @@ class Batch:
     all_events: bool
     download: Download
     frame_format: FrameFormat
+    padded_height: int
 
     def images(self) -> list[Image]:
         levels, means, *_ = self.download.wait()
@@ -43,8 +44,7 @@ class Batch:
         if not flows:
             return [None] * len(self.times_us)
         height, width, _ = self.frame_format
-        padded = flows[0].shape[2]
-        zoom = -(-height // padded)
+        zoom = self.padded_height // flows[0].shape[2]
         enlarged = (cv2.resize(flow.transpose(1, 2, 0), None, fx=zoom, fy=zoom) for flow in flows[0])
         return [flow[:height, :width].astype(np.float16) for flow in enlarged]
 
@@ -91,7 +91,9 @@ class Engine:
                 self._between[start, size]()
                 levels, flows, means = self._programs[size].outputs
                 download = self._mover.download([levels, means, flows][: 3 if with_flow else 2])
-                yield Batch(cuts_us[start : start + size], all_events, download, self.frame_format)
+                yield Batch(
+                    cuts_us[start : start + size], all_events, download, self.frame_format, self._tensors.shape[2]
+                )
 
     def _upload(self, frame0: Frame, frame1: Frame) -> None:
         if frame0 is self._uploaded:

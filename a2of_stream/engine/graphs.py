@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from a2of_stream.model.layers import pad_to_multiple
+from a2of_stream.model.layers import LEAK, Residual, pad_to_multiple
 from a2of_stream.model.network import Network
 from a2of_stream.records import FrameFormat
 
@@ -53,7 +53,7 @@ class Graphs:
         device: str = "cpu",
         level_dtype: torch.dtype = torch.uint8,
     ) -> None:
-        network = copy.deepcopy(network).to(device, getattr(torch, precision))
+        network = _with_folded_residuals(copy.deepcopy(network)).to(device, getattr(torch, precision))
         self.pair = PairGraph(network).eval()
         self.between = BetweenGraph(network, frame_format, level_dtype).eval()
         self.frame_format, self.device = frame_format, device
@@ -67,6 +67,15 @@ class Graphs:
         *frames, whole = self.pair_inputs()
         context = (x.contiguous() for x in self.pair(*frames, whole))
         return whole, whole.repeat(batch, 1, 1, 1), torch.full((batch, 1, 1, 1), 0.5, device=self.device), *context
+
+
+def _with_folded_residuals(network: Network) -> Network:
+    """x + conv(x) is a convolution with 1 added to its centre taps, which a runtime fuses with the activation."""
+    for name, block in list(network.named_modules()):
+        if isinstance(block, Residual):
+            block.conv.weight.data[:, :, 1, 1] += torch.eye(block.conv.in_channels)
+            network.set_submodule(name, nn.Sequential(block.conv, nn.LeakyReLU(LEAK)))
+    return network
 
 
 def padded_size(frame_format: FrameFormat, multiple: int) -> tuple[int, int]:

@@ -84,9 +84,7 @@ def _first_line(error: Exception) -> str:
 class _Build:
     def __init__(self, backend: Backend, precision: str, network: Network, frame_format: FrameFormat) -> None:
         self._backend, self._precision, self._network = backend, precision, network
-        self._graphs = Graphs(
-            network, frame_format, backend.graph_precision(precision), backend.device, backend.level_dtype
-        )
+        self._graphs = Graphs(network, frame_format, precision, backend.device, backend.level_dtype)
         pixels, on_cpu = frame_format.height * frame_format.width, backend.device == "cpu" and not backend.cannot_run
         self._sizes = [PAIR, 1] + [size for size in (2, 4, 8) if size * pixels <= BATCH_PIXELS and not on_cpu]
         key = {
@@ -117,7 +115,7 @@ class _Build:
         machine = platform.node() + (f", {gpu_name()}" if device == "cuda" else "")
         with self.cached.locked():
             self.ensure_built()
-            programs = {n: self._backend.load(self._graph(n), self._stem(n), self._precision) for n in self._sizes}
+            programs = {n: self._backend.load(self._graph(n), self._stem(n)) for n in self._sizes}
             name = f"{self._backend.name} {self._precision}"
             engine = Engine(name, programs, frame_format, self._graphs.padded_size, device, most_new_frames)
             if machine not in self.cached.checks_db:

@@ -15,8 +15,6 @@ from a2of_stream.engine.cpu_rewrites import CpuRewrites
 from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.errors import EngineError
 
-_TYPE_NAMES = {"float32": "f32", "bfloat16": "bf16"}
-
 
 class OpenVinoBackend(Backend):
     name = "openvino"
@@ -34,18 +32,15 @@ class OpenVinoBackend(Backend):
         has_bfloat16 = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         self.precisions = ["bfloat16"] * has_bfloat16 + ["float32"]
 
-    def graph_precision(self, precision: str) -> str:
-        return "float32"  # it lowers the precision itself, when it compiles
-
     def build(self, graph: nn.Module, inputs: Sequence[Tensor], stem: Path) -> None:
         with warnings.catch_warnings(action="ignore"):  # the tracer's, about shapes that are meant to be fixed
             shapes = [list(x.shape) for x in inputs]
             model = self._openvino.convert_model(_Rewritten(graph).eval(), example_input=tuple(inputs), input=shapes)
         self._openvino.save_model(model, stem.with_suffix(".xml"), compress_to_fp16=False)
 
-    def load(self, graph: nn.Module, stem: Path, precision: str) -> Program:
+    def load(self, graph: nn.Module, stem: Path) -> Program:
         options = {
-            "INFERENCE_PRECISION_HINT": _TYPE_NAMES[precision],
+            "INFERENCE_PRECISION_HINT": "dynamic",  # as the graph has it, so that flows stay float32
             "PERFORMANCE_HINT": "LATENCY",
             "ENABLE_CPU_PINNING": False,  # producers, subscribers and other pipelines share these cores
             "ENABLE_HYPER_THREADING": True,

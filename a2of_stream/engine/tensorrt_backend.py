@@ -52,7 +52,7 @@ class TensorRtBackend(Backend):
     def build(self, graph: nn.Module, inputs: Sequence[Tensor], stem: Path) -> None:
         stem.with_suffix(".plan").write_bytes(self._plan(graph, inputs))
 
-    def load(self, graph: nn.Module, stem: Path, precision: str) -> Program:
+    def load(self, graph: nn.Module, stem: Path) -> Program:
         return Plan(self._trt, self._trt.Runtime(self._logger), stem.with_suffix(".plan").read_bytes(), self.device)
 
 

@@ -24,7 +24,7 @@ class TorchBackend(Backend):
         else:
             self.precisions, self.hardware = ["float32"], platform.machine()
 
-    def load(self, graph: nn.Module, stem: Path, precision: str) -> Program:
+    def load(self, graph: nn.Module, stem: Path) -> Program:
         return _Call(graph if self.device == "cpu" else compile_graph(graph))
 
 
