@@ -31,7 +31,7 @@ FILE_FORMATS = {
     ".mov": VideoFormat("mov", "libx264", H264, _INDEX_FIRST),
     ".mkv": VideoFormat("matroska", "libx264", H264, {}),
     ".webm": VideoFormat("webm", "libvpx-vp9", _VP9, {}),
-    ".webp": VideoFormat("webp", "libwebp_anim", {"quality": "70"}, {"loop": "0"}),
+    ".webp": VideoFormat("webp", "libwebp_anim", {"quality": "88"}, {"loop": "0"}),
 }
 
 

@@ -22,7 +22,7 @@ from a2of_stream.stream.viewer.server import open_viewer
 MARKUP = '<img id="injected" src=x onerror="document.title=1">'
 STATUS = {
     "backend": "torch",
-    "sources": {"frames": {"name": MARKUP, "state": "running", "restarts": 0}},
+    "sources": {"frames": {"name": MARKUP, "state": "streaming", "restarts": 0}},
     "burst": 4,
     "rates": {"captured_fps": 25, "new_fps": 75, "sent_fps": 100, "events_per_s": float("nan")},
     "delays_ms": {"interval": 40, "engine": 12.5, "total": 55},
@@ -95,7 +95,7 @@ def test_the_page_in_a_browser(page, publish, view, until):
     publisher.send_status(STATUS)
     until(lambda: (pixel(page, "stream")[0], pixel(page, "camera")[0]) == (4 * 30, 4 * 28))
     assert pixel(page, "flow")[:3] == pytest.approx([255, 40, 40], abs=6)
-    until(lambda: [page.inner_text(f"#{name}") for name in ("rate", "delay", "losses")] == ["100", "55", "8"])
+    until(lambda: [page.inner_text(f"#{name}") for name in ("rate", "delay", "losses")] == ["100", "40 + 55", "8"])
     assert "shed frames7" in page.inner_text("#loss-parts") and "overrun" not in page.inner_text("#loss-parts")
     assert all(MARKUP in page.text_content(f"#{name}") for name in ("facts", "loss-parts", "degraded"))
     assert page.locator("#injected").count() == 0

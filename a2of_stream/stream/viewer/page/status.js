@@ -17,9 +17,9 @@ function list(id, items) {
 }
 
 function sourceFact([role, source]) {
-  const unwell = source?.state && source.state !== "running";
-  const notes = [unwell && source.state, source?.restarts > 0 && `restarts: ${source.restarts}`].filter(Boolean);
-  return [words(role), [source?.name, ...notes].join(" · "), unwell && "red"];
+  const unwell = source?.state && source.state !== "streaming";
+  const notes = [unwell && source.state, source?.failure, source?.restarts > 0 && `restarts: ${source.restarts}`];
+  return [words(role), [source?.name, ...notes].filter(Boolean).join(" · "), unwell && "red"];
 }
 
 export function showStatus({ endpoint, statuses, lost }) {
@@ -41,7 +41,9 @@ export function showStatus({ endpoint, statuses, lost }) {
 
   const colours = { total: "violet", interval: "amber" };
   const delays = entries(now.delays_ms).map(([stage, ms]) => [words(stage), short(ms), colours[stage]]);
-  byId("delay").textContent = short(now.delays_ms?.total);
+  // Any interpolator waits one input interval for the second frame. The total is what this pipeline adds to that.
+  const waits = [now.delays_ms?.interval, now.delays_ms?.total].filter(Number.isFinite);
+  byId("delay").textContent = waits.map(short).join(" + ") || "–";
   plot(byId("delay-plot"), ages, { violet: column("delays_ms", "total"), amber: column("delays_ms", "interval") });
   list("delay-parts", [...delays.filter((part) => part[2]), ...delays.filter((part) => !part[2])]);
 
@@ -51,7 +53,7 @@ export function showStatus({ endpoint, statuses, lost }) {
   byId("losses").textContent = short(totals.at(-1));
   plot(byId("loss-plot"), ages, { red: perSecond });
   list("loss-parts", [
-    ["a second", short(perSecond.at(-1)), "red"],
+    ["per second", short(perSecond.at(-1)), "red"],
     ...causes.map(([cause, count]) => [words(cause), short(count)]),
   ]);
 }
