@@ -71,6 +71,7 @@ class Config(Processing):
     events: EventSourceSettings | None = None
     max_delay_ms: float = Field(default=250.0, gt=0, le=60_000)  # that making new frames may add to a captured one
     max_events: int = Field(default=1 << 24, ge=1 << 10, le=1 << 28)  # in the device's ring
+    record: SettingsPath | None = None  # an MCAP file
     metrics: MetricsSettings = MetricsSettings()
     log_format: Literal["text", "json"] = "text"
 

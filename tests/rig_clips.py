@@ -5,6 +5,7 @@ import numpy as np
 
 from a2of_stream.records import EventBatch, Frame, shift_events
 from a2of_stream.sources.event_sensor import EventSensor
+from a2of_stream.sources.recordings.mcap_recorder import Recorder
 from a2of_stream.sync.calibration import Calibration, Lens, pixel_centres
 
 INTERVAL_US = 40_000
@@ -59,3 +60,9 @@ def film(scene, truth, frames=14, late_us=0, degraded=None):
             image = (255 * light**0.6 + rng.normal(0, 1.5, light.shape)).clip(0, 255).astype(np.uint8)
             packets.append(Frame(image, t_us + 10**6 + late_us, degraded=degraded))
     return packets
+
+
+def write_clip(path, packets, truth, settings=None):
+    with Recorder(path, truth.sensor.size, settings or {}) as recorder:
+        recorder.write_all(packets)
+    return path

@@ -75,7 +75,7 @@ def report(solution: Solution) -> str:
         f"parallax  median {shifts.median_px:.2f} px, 95% within {shifts.worst_px:.2f} px",
     ]
     if solution.error_px > GOOD_ERROR * pixel_px:
-        lines.append(f"The map is rough where nothing moved. For a better one, {BETTER_INPUT}.")
+        lines.append(f"For a more exact map, {BETTER_INPUT}.")
     if shifts.worst_px > MOST_PARALLAX * pixel_px:
         lines.append(
             "No one map fits all depths. Put the cameras closer together, or calibrate at the subject's depth."

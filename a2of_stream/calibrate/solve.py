@@ -16,7 +16,7 @@ from a2of_stream.sync.calibration import Calibration
 COARSE_PX, MEDIUM_PX, FINE_PX = 120, 260, 700
 LEAST_MATCH = 0.3
 FLAT = 0.004  # a loss of match, one interval away, below which the data does not tell the offset
-TIMING_ERROR_INTERVALS = 0.05  # what a sensor's lag leaves unknown even at the best offset
+PROBE_INTERVALS = 0.1  # the most that a sensor's lag leaves unknown of a measured offset
 
 
 class NoMatch(InputError):
@@ -50,11 +50,11 @@ def solve(samples: list[Sample], start: Calibration | None = None) -> Solution:
     fit = _settle(used, calibration, offset_us, COARSE_PX, MEDIUM_PX, FINE_PX)
     _check(fit)
     unlocked = found_us is None and any(sample.after.degraded for sample in used)
-    drift = distance_px(
-        fit.calibration, _settle(used, fit.calibration, offset_us + interval_us / 4, FINE_PX).calibration
-    )
-    timing_px = 4 * drift * (MARGIN_INTERVALS if unlocked else TIMING_ERROR_INTERVALS)
-    error_px = math.hypot(fit.uncertainty_px(), timing_px)
+    probe = _settle(used, fit.calibration, offset_us + PROBE_INTERVALS * interval_us, FINE_PX)
+    # The offset is in doubt as far as the mismatch stays within a tenth of its least.
+    doubt = math.sqrt(0.1 * (1 - abs(fit.match)) / max(abs(fit.match) - abs(probe.match), 1e-9))
+    doubt = MARGIN_INTERVALS / PROBE_INTERVALS if unlocked else min(doubt, 1)
+    error_px = math.hypot(fit.uncertainty_px(), doubt * distance_px(fit.calibration, probe.calibration))
     return Solution(
         fit.calibration, abs(fit.match), fit.match < 0, None if found_us is None else round(found_us), error_px, used
     )

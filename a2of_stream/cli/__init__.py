@@ -20,7 +20,8 @@ COMMANDS: dict[str, str] = {
 
     # evaluate
 
-    # record
+    "record": "write the cameras' frames and events to an MCAP file",
+    "calibrate": "find the map between an event sensor's pixels and a camera's",
 
     "keys": "make the keys that let a stream leave this machine",
     "view": "watch a running stream in a browser",

@@ -7,6 +7,7 @@ import queue
 import threading
 import time
 from collections import Counter
+from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, BinaryIO, Self
@@ -14,7 +15,7 @@ from typing import Any, BinaryIO, Self
 from mcap.writer import CompressionType, Writer
 
 from a2of_stream.errors import InputError, ProductError
-from a2of_stream.records import Break, EventBatch, EventLoss, Frame, Trigger, no_events
+from a2of_stream.records import Break, EventBatch, EventLoss, Frame, Packet, Trigger, no_events
 from a2of_stream.redaction import redact
 from a2of_stream.sources.recordings.mcap_messages import FORMAT_VERSION, PROFILE, TOPICS, Recorded, encode
 
@@ -64,6 +65,11 @@ class Recorder:
         self._thread.join()
         if self.failure and kind in (None, KeyboardInterrupt, GeneratorExit):
             raise self.failure
+
+    def write_all(self, packets: Iterable[Packet]) -> None:
+        for packet in packets:
+            assert isinstance(packet, Recorded), "frames must be timed before they are recorded"
+            self.write(packet)
 
     def write(self, packet: Recorded) -> None:
         """Never waits. The packet's arrays are kept, not copied."""
@@ -135,6 +141,10 @@ def check_new(path: Path, overwrite: bool = False) -> None:
         raise InputError(f"{path} is a folder")
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists: choose another name, or put {{time}} into it for a new file at each start")
+    if path.exists():
+        with path.open("rb") as file:
+            if PROFILE.encode() not in file.read(64) and path.stat().st_size:
+                raise InputError(f"{path} is not an a2of-stream recording, so it is not replaced")
     if not path.parent.is_dir():
         raise InputError(f"the folder {path.parent} does not exist")
 

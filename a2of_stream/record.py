@@ -1,0 +1,74 @@
+"""`record`: a rig's cameras into an MCAP file, with the settings that replay needs."""
+
+import logging
+import math
+import platform
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from a2of_stream.config import Config
+from a2of_stream.errors import InputError, ProductError
+from a2of_stream.live import LiveInput
+from a2of_stream.records import Packet
+from a2of_stream.rig import Rig
+from a2of_stream.sources.recordings import Recording, open_recording
+from a2of_stream.sources.recordings.mcap_recorder import Recorder, check_new, dated
+from a2of_stream.sync.geometry import Geometry
+
+log = logging.getLogger(__name__)
+
+
+def open_recorder(
+    path: Path, config: Config, cameras: LiveInput, overwrite: bool = False, calibrated: bool = True
+) -> Recorder:
+    geometry = (config.calibration() or config.geometry) if calibrated else None
+    settings = config.model_copy(update={"geometry": geometry}).model_dump(mode="json")
+    return Recorder(dated(path), cameras.sensor_size, settings | {"machine": platform.node()}, overwrite)
+
+
+def record(rig: Rig, path: Path, duration_s: float | None = None, overwrite: bool = False) -> Recorder:
+    """Ends after `duration_s`, with a source, or at Ctrl-C. The recorder's `lost` includes what capture lost."""
+    check_new(dated(path), overwrite)
+    if any(
+        path.resolve() == source.path.resolve() for source in rig.config.sources.values() if hasattr(source, "path")
+    ):
+        raise InputError(f"{path} is the input")
+    with LiveInput(rig.config) as cameras:
+        if rig.calibrated:
+            Geometry(rig.config, cameras.frame_format, cameras.sensor_size)  # what replay would refuse is refused now
+        with open_recorder(path, rig.config, cameras, overwrite, rig.calibrated) as recorder:
+            log.info("recording %s", " and ".join(device.name for device in cameras.supervisor.devices.values()))
+            with suppress(KeyboardInterrupt):
+                for packets in _polls(cameras, duration_s or math.inf):
+                    recorder.write_all(packets)
+                    if recorder.failure:
+                        break
+        recorder.lost.update({f"{cause} in capture": count for cause, count in (+cameras.losses).items()})
+    return recorder
+
+
+def summary(recorder: Recorder) -> str:
+    counts = ", ".join(f"{recorder.written[what]} {what}" for what in ("frames", "events", "triggers"))
+    losses = ", ".join(f"{count} {what}" for what, count in (+recorder.lost).items())
+    return f"{recorder.path}: {counts}, {recorder.path.stat().st_size / 1e6:.1f} MB; lost: {losses or 'nothing'}"
+
+
+@contextmanager
+def captured(rig: Rig, duration_s: float) -> Iterator[Recording]:
+    """A passing recording, so that however slowly it is examined, no packet is lost to that."""
+    with tempfile.TemporaryDirectory(prefix="a2of-stream-") as folder:
+        recorder = record(rig, Path(folder, "cameras.mcap"), duration_s)
+        for what in ("frames", "events"):
+            if not recorder.written[what]:
+                raise ProductError(f"the cameras opened, but gave no {what} in {duration_s:g} s")
+        yield open_recording(recorder.path)
+
+
+def _polls(cameras: LiveInput, duration_s: float) -> Iterator[list[Packet]]:
+    cameras.start()
+    end_s = time.monotonic() + duration_s
+    while not cameras.ended and time.monotonic() < end_s:
+        yield cameras.poll()
