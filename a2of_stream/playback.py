@@ -8,6 +8,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from a2of_stream.as_recorded import as_recorded, recorded_packets
 from a2of_stream.config import Processing
 from a2of_stream.meter import STATUS_S
 from a2of_stream.pipeline import IN_FLIGHT, Pipeline
@@ -25,7 +26,8 @@ def prepared_packets(recording: Recording, settings: Processing) -> tuple[Geomet
     """The recording's packets on one clock, and the geometry that brings them onto one grid."""
     recording.require_frames_and_events()
     assert recording.frame_format and recording.sensor_size
-    return Geometry(settings, recording.frame_format, recording.sensor_size), recording.packets()
+    geometry = Geometry(as_recorded(settings, recording), recording.frame_format, recording.sensor_size)
+    return geometry, recorded_packets(recording)
 
 
 def open_video(

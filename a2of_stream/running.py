@@ -7,7 +7,9 @@ from contextlib import ExitStack, suppress
 from a2of_stream.config import Config
 from a2of_stream.live import LiveInput
 from a2of_stream.meter import STATUS_S
+from a2of_stream.record import open_recorder
 from a2of_stream.reporting import open_reporters
+from a2of_stream.sources.recordings.mcap_recorder import check_new, dated
 from a2of_stream.stream.live_output import open_live_output
 from a2of_stream.stream.publisher import Publisher
 
@@ -18,6 +20,8 @@ def run_live(config: Config, duration_s: float | None = None) -> None:
     """Ends after `duration_s` of streaming, at the end of a recording, or at Ctrl-C."""
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         # What can be refused comes first, and torch's slow import last.
+        if config.record:
+            check_new(dated(config.record))
         reporters = stack.enter_context(open_reporters(config))
         output, burst = config.output, config.frames_per_pair or 8
         publisher = stack.enter_context(Publisher(output, insecure=config.insecure, burst=burst))
@@ -31,11 +35,14 @@ def run_live(config: Config, duration_s: float | None = None) -> None:
         from a2of_stream.live_loop import LiveLoop
 
         loop = LiveLoop(config, cameras, publisher, sink)
+        recorder = config.record and stack.enter_context(open_recorder(config.record, config, cameras))
         names = " and ".join(device.name for device in cameras.supervisor.devices.values())
         log.info("publishing %s at %s", names, publisher.endpoint, extra={"event": "started"})
 
         def report(ended: bool) -> None:
             status = loop.status(ended)
+            if recorder:
+                status["losses"] |= {f"{what} not recorded": count for what, count in (+recorder.lost).items()}
             publisher.send_status(status, final=ended)
             for reporter in reporters:
                 reporter(status)
@@ -45,6 +52,8 @@ def run_live(config: Config, duration_s: float | None = None) -> None:
         end_s = time.monotonic() + (duration_s or float("inf"))
         while not cameras.ended and time.monotonic() < end_s:
             packets = cameras.poll()
+            if recorder:
+                recorder.write_all(packets)
             loop.step(packets, last=cameras.ended)
             if loop.status_age_s >= STATUS_S:
                 report(ended=False)

@@ -1,6 +1,7 @@
 import argparse
 from pathlib import Path
 
+from a2of_stream.as_recorded import as_recorded
 from a2of_stream.cli.config_options import add_set_option
 from a2of_stream.cli.recording_options import add_recording_options, open_from_arguments
 from a2of_stream.config import Processing
@@ -36,6 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
     values |= {"output": {"endpoint": arguments.publish}} if arguments.publish else {}
     settings = validate(Processing, values, None, assignments=arguments.set)
     recording = open_from_arguments(arguments.recording, arguments)
+    settings = as_recorded(settings, recording)
     geometry, packets = prepared_packets(recording, settings)
     if not (arguments.output or arguments.publish):
         raise InputError("replay needs somewhere to put the frames: give --output slow.mp4, a folder, or --publish")
