@@ -64,7 +64,7 @@ def column_order(rows: Array, names: list[str], given: str | None, path: Path) -
         rows = rows.astype(np.float64)
         binary = np.isin(rows, (-1, 0, 1)).all(0)
         rising = (np.diff(rows, axis=0) >= 0).sum(0) >= 0.99 * (len(rows) - 1)
-        fractional, large = (rows % 1 > 0).any(0), rows.max(0) > MAX_SIDE_PX
+        fractional, large = (rows != np.floor(rows)).any(0), rows.max(0) > MAX_SIDE_PX
         for column, tests in ("p", [binary]), ("t", [large, rising, rising & fractional]):
             for test in tests:
                 fitting = [index for index in np.flatnonzero(test).tolist() if index not in found.values()]

@@ -268,8 +268,8 @@ class Recording:
         if self._events is None:
             return
         size, scale = self._grid
-        size = size or (MAX_SIDE_PX, MAX_SIDE_PX)
-        normaliser = EventNormaliser(self._events_path, self._reading, self._unit, size, scale, self._events.aligned)
+        aligned, size = self._events.aligned and size is not None, size or (MAX_SIDE_PX, MAX_SIDE_PX)
+        normaliser = EventNormaliser(self._events_path, self._reading, self._unit, size, scale, aligned)
         if self._events.seek and start_us > -_NEVER_US:
             chunks = self._events.seek((start_us - MAX_DISORDER_US) / US_PER[self._unit])
         else:
@@ -331,7 +331,7 @@ class Recording:
         if not parts:
             return None
         columns = [np.concatenate(column) for column in zip(*parts)]
-        finite = np.isfinite(columns[0]) & np.isfinite(columns[1]) & np.isfinite(columns[2])
+        finite = np.all([np.abs(column.astype(np.float64)) < 1e30 for column in columns[:3]], 0)
         return Columns(*(column[finite] for column in columns)) if finite.any() else None
 
     @cached_property

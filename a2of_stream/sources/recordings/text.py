@@ -1,6 +1,7 @@
 """Lines and fields of text tables, as people and spreadsheets save them."""
 
 import csv
+import math
 import re
 from pathlib import Path
 from typing import TextIO
@@ -8,7 +9,7 @@ from typing import TextIO
 from a2of_stream.errors import InputError
 
 MAX_LINE_CHARS = 1 << 16
-COMMENT_MARKS = ("#", "%", "//")
+_COMMENT = re.compile(r"%|//|#(?!N/A|[A-Z/0]+[!?])")  # a spreadsheet's #REF! is no comment
 _NUMBER = re.compile(r"[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 
 
@@ -33,7 +34,7 @@ def read_lines(file: TextIO, path: Path, chars: int) -> str:
 def is_blank(line: str) -> bool:
     """A comment, or a row of empty cells."""
     text = line.strip(' \t,;|"\ufeff\x1a\xa0')
-    return not text or text.startswith(COMMENT_MARKS)
+    return not text or bool(_COMMENT.match(text))
 
 
 def delimiter_of(line: str) -> str | None:
@@ -59,7 +60,8 @@ def split(line: str, delimiter: str | None) -> list[str]:
 
 
 def number(field: str) -> float | None:
-    return float(field.replace(",", ".")) if _NUMBER.fullmatch(field) else None
+    value = float(field.replace(",", ".")) if _NUMBER.fullmatch(field) else math.nan
+    return value if abs(value) < 1e30 else None
 
 
 def column_names(line: str, delimiter: str | None, count: int) -> list[str]:

@@ -24,9 +24,10 @@ def read(path: Path, reading: Reading) -> Contents:
         lines = text.read_lines(file, path, HEAD_CHARS).split("\n")
     start = next((index for index, line in enumerate(lines) if _is_event(line)), None)
     if start is None:
+        typical = [line for line in lines if not text.is_blank(line)][:20][-1:] or [""]
         raise InputError(
-            f"{path} holds no events: no line at its start has the four numbers t, x, y and p. "
-            "(A list of images or stamps is opened by its folder.)"
+            f"{path} holds no events: lines like {text.quoted(typical[0])} do not have the four plain numbers "
+            "t, x, y and p (a list of images or stamps is opened by its folder)"
         )
     table = _Table(path, lines, start, reading.options.columns)
     sizes = [sides for line in lines[:start] if (sides := _SIZE.fullmatch(line[:100]))]
@@ -92,7 +93,9 @@ class _Table:
             ]
             kinds += ["S1"] * (len(lines[0].split(self.delimiter)) - self.width if self.delimiter else 0)
             with suppress(ValueError), warnings.catch_warnings(action="ignore"):
-                rows = np.loadtxt(lines, ",".join(kinds), delimiter=self.delimiter, quotechar='"', ndmin=1)
+                rows = np.loadtxt(
+                    lines, ",".join(kinds), comments=None, delimiter=self.delimiter, quotechar='"', ndmin=1
+                )
                 columns = Columns(*(rows[f"f{index}"] for index in self.order))
                 padded = all((rows[f"f{index}"] == b"").all() for index in range(self.width, len(kinds)))
                 return columns if padded and all(np.isfinite(column).all() for column in columns) else None

@@ -60,7 +60,9 @@ def test_unix_times_keep_their_microseconds(tmp_path, clip, per_us):
     assert_clip(with_frames(tmp_path, clip, tmp_path / "a.txt"), clip)
 
 
-@pytest.mark.parametrize("bad", ["5100000,3,x,1", "5100000,3,4", "5100000,3,4,1,9", "nan,3,4,1", "5100000,,4,1"])
+@pytest.mark.parametrize(
+    "bad", ["5100000,3,x,1", "5100000,3,4", "5100000,3,4,1,9", "nan,3,4,1", "5100000,,4,1", "#REF!,3,4,1"]
+)
 @pytest.mark.parametrize("line", [3, 2500])
 def test_a_bad_line_is_named(tmp_path, clip, monkeypatch, bad, line):
     monkeypatch.setattr(text_events, "BLOCK_CHARS", 10_000)
