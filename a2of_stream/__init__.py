@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from a2of_stream.sources.recordings import open_recording
     from a2of_stream.stream.subscriber import Subscriber
 
+__version__ = "0.1.0"
 __all__ = ["Frame", "InputError", "Interpolator", "ProductError", "Subscriber", "make_events", "open_recording"]
 
 # Imported on first use, so that a subscriber never loads torch.

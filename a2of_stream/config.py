@@ -1,6 +1,7 @@
 """The schema of a configuration file."""
 
 import difflib
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -64,6 +65,11 @@ class Processing(GeometrySettings):
     def frames_per_pair(self) -> int | None:
         """None when that depends on the camera's rate."""
         return None if self.fps else self.factor or DEFAULT_FACTOR
+
+    @property
+    def expected_burst(self) -> int:
+        """Frames for each pair, taking a camera of 20 frames a second if need be."""
+        return self.frames_per_pair or math.ceil((self.fps or 0) / 20) + 1
 
 
 class Config(Processing):

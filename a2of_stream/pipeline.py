@@ -44,7 +44,7 @@ class Pipeline:
         self.burst = settings.frames_per_pair or 1
         self.publish_us = 0  # spent in the publisher and the sinks so far
         self._schedule = ByRate(settings.fps) if settings.fps else ByFactor(self.burst)
-        self._publisher, self._sinks, self._host_us = publisher, sinks, host_us
+        self.publisher, self._sinks, self._host_us = publisher, sinks, host_us
         self._outbox: deque[Frame | _Making] = deque()
 
     def feed(self, packet: Packet) -> None:
@@ -66,10 +66,10 @@ class Pipeline:
         if pair.first is None or self.interpolation is None:
             return 0
         times_us = self._schedule.times_us(pair.first.t_us, pair.second.t_us, most)
-        if len(times_us) >= self.burst and self._publisher:
+        if len(times_us) >= self.burst and self.publisher:
             self.burst = len(times_us) + 1
-            self._publisher.set_burst(self.burst)
-        with_flow = self._publisher is not None and self._publisher.wants_flow
+            self.publisher.set_burst(self.burst)
+        with_flow = self.publisher is not None and self.publisher.wants_flow
         for batch in self.interpolation.batches(pair.first, pair.second, times_us, with_flow):
             self._outbox.append(_Making(batch, pair.degraded if batch.all_events else "events overrun"))
             self.deliver(IN_FLIGHT)
@@ -109,9 +109,9 @@ class Pipeline:
 
     def _send(self, frame: Frame, flow: Flow | None = None) -> None:
         started_us = host_now_us()
-        if self._publisher:
+        if self.publisher:
             shown_us = self._host_us(frame.t_us) if self._host_us else started_us
-            self._publisher.write(frame, time.time_ns() // 1000 + shown_us - started_us, flow)
+            self.publisher.write(frame, time.time_ns() // 1000 + shown_us - started_us, flow)
         for sink in self._sinks:
             sink.write(frame)
         self.meter.totals["sent"] += 1

@@ -1,7 +1,7 @@
 """Replay: a recording through the pipeline as fast as it goes, with nothing dropped."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from a2of_stream.as_recorded import as_recorded, recorded_packets
 from a2of_stream.config import Processing
 from a2of_stream.meter import STATUS_S
 from a2of_stream.pipeline import IN_FLIGHT, Pipeline
-from a2of_stream.records import Frame, Packet, Sink
+from a2of_stream.records import Packet, Sink
 from a2of_stream.sources.recordings import Recording
 from a2of_stream.stream.files import open_output
 from a2of_stream.stream.publisher import Publisher
@@ -57,7 +57,7 @@ def replay(
         sinks = [stack.enter_context(sink)] if sink else []
         publisher = None
         if publish:
-            burst = settings.frames_per_pair or 1
+            burst = settings.expected_burst
             publisher = Publisher(settings.output, insecure=settings.insecure, lossless=True, burst=burst)
             stack.enter_context(publisher)
         from a2of_stream.interpolation import Interpolation, configured_network  # late: torch is slow to import
@@ -67,18 +67,27 @@ def replay(
             log.info("waiting for a subscriber at %s", publisher.endpoint)
             publisher.wait_for_subscriber()
         pipeline = Pipeline(settings, geometry, interpolation, publisher, sinks)
-        progress = stack.enter_context(tqdm(total=frame_count, unit=" frames", leave=False, mininterval=0.5))
-        for packet in packets:
-            pipeline.feed(packet)
-            if isinstance(packet, Frame):
-                _finish_pair(pipeline)
-                progress.update()
-            if publisher and pipeline.meter.age_s >= STATUS_S:
-                publisher.send_status(pipeline.status("replaying"))
-        pipeline.deliver()
-        status = pipeline.status("ended")
-        if publisher:
-            publisher.send_status(status, final=True)
+        with tqdm(total=frame_count, unit=" frames", leave=False, mininterval=0.5) as progress:
+            return play(packets, pipeline, progress.update)
+
+
+def play(
+    packets: Iterable[Packet], pipeline: Pipeline, on_frame: Callable[[], object] = lambda: None
+) -> dict[str, Any]:
+    """Each frame must come after the events up to its time. Returns the last status."""
+    for packet in packets:
+        pipeline.feed(packet)
+        if pair := pipeline.pairing.take():
+            pipeline.make(pair, pipeline.wanted(pair))
+            pipeline.pass_on(pair)
+            pipeline.deliver(IN_FLIGHT)
+            on_frame()
+        if pipeline.publisher and pipeline.meter.age_s >= STATUS_S:
+            pipeline.publisher.send_status(pipeline.status("replaying"))
+    pipeline.deliver()
+    status = pipeline.status("ended")
+    if pipeline.publisher:
+        pipeline.publisher.send_status(status, final=True)
     return status
 
 
@@ -86,11 +95,3 @@ def summary(status: dict[str, Any], target: object) -> str:
     totals, losses = status["totals"], "".join(f"; {count} {cause}" for cause, count in status["losses"].items())
     rate = totals["new"] / max(status["uptime_s"], 0.001)
     return f"{target}: {totals['sent']} frames, {totals['new']} of them new, at {rate:.0f} new frames/s{losses}"
-
-
-def _finish_pair(pipeline: Pipeline) -> None:
-    pair = pipeline.pairing.take()
-    assert pair
-    pipeline.make(pair, pipeline.wanted(pair))
-    pipeline.pass_on(pair)
-    pipeline.deliver(IN_FLIGHT)

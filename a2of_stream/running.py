@@ -23,7 +23,7 @@ def run_live(config: Config, duration_s: float | None = None) -> None:
         if config.record:
             check_new(dated(config.record))
         reporters = stack.enter_context(open_reporters(config))
-        output, burst = config.output, config.frames_per_pair or 8
+        output, burst = config.output, config.expected_burst
         publisher = stack.enter_context(Publisher(output, insecure=config.insecure, burst=burst))
         cameras = stack.enter_context(LiveInput(config))
         sink = None

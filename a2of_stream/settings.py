@@ -141,4 +141,4 @@ def _dotted_key(values: Any, location: tuple[int | str, ...], missing: bool) -> 
         if isinstance(values, dict) and key in values:
             keys.append(key)
             values = values[key]
-    return ".".join(map(str, keys + [location[-1]] * missing))
+    return ".".join(map(str, keys + list(location[-1:]) * missing))

@@ -17,6 +17,15 @@ def pytest_runtest_setup(item):
             pytest.skip("needs a CUDA GPU")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def engines(tmp_path_factory):
+    """One folder for the whole run, and for its subprocesses, so that each engine is built once."""
+    folder = tmp_path_factory.mktemp("engines")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("A2OF_STREAM_ENGINES", str(folder))
+        yield folder
+
+
 @pytest.fixture(scope="session")
 def recordings():
     """Public recordings, which are kept beside the project because of their licences."""

@@ -88,6 +88,7 @@ class Supervisor:
     def report(self) -> dict[str, dict[str, Any]]:
         return {
             role: {key: getattr(device, key) for key in ("name", "state", "restarts", "failure")}
+            | {"pid": device.process.pid if device.process else None}
             for role, device in self.devices.items()
         }
 

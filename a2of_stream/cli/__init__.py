@@ -6,8 +6,9 @@ import logging
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
+from types import ModuleType
 
+from a2of_stream import __version__
 from a2of_stream.errors import InputError, ProductError
 
 COMMANDS: dict[str, str] = {
@@ -35,7 +36,7 @@ COMMANDS: dict[str, str] = {
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser("a2of-stream", description="A high-speed camera made from frames and events.")
-    parser.add_argument("--version", action="version", version=version("a2of-stream"))
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
@@ -45,6 +46,14 @@ def main(argv: Sequence[str] | None = None) -> int:
             command.set_defaults(run=module.run)
     arguments = parser.parse_args(argv)
     return run_command(lambda: arguments.run(arguments))
+
+
+def run_tool(module: ModuleType, description: str | None) -> int:
+    """Run a module of the same shape as a subcommand, for the scripts in tools/."""
+    parser = argparse.ArgumentParser(description=description)
+    module.add_arguments(parser)
+    arguments = parser.parse_args()
+    return run_command(lambda: module.run(arguments))
 
 
 def run_command(command: Callable[[], int | None]) -> int:

@@ -34,8 +34,10 @@ class OpenVinoBackend(Backend):
 
     def build(self, graph: nn.Module, inputs: Sequence[Tensor], stem: Path) -> None:
         with warnings.catch_warnings(action="ignore"):  # the tracer's, about shapes that are meant to be fixed
+            # Checking the trace would triple the time, and the finished engine is checked anyway.
+            traced = torch.jit.trace(_Rewritten(graph).eval(), tuple(inputs), check_trace=False)
             shapes = [list(x.shape) for x in inputs]
-            model = self._openvino.convert_model(_Rewritten(graph).eval(), example_input=tuple(inputs), input=shapes)
+            model = self._openvino.convert_model(traced, example_input=tuple(inputs), input=shapes)
         self._openvino.save_model(model, stem.with_suffix(".xml"), compress_to_fp16=False)
 
     def load(self, graph: nn.Module, stem: Path) -> Program:
