@@ -19,7 +19,7 @@ COMMANDS: dict[str, str] = {
 
     "info": "tell what is in a recording, and what looks wrong",
 
-    # evaluate
+    "evaluate": "score new frames against skipped true ones",
 
     "record": "write the cameras' frames and events to an MCAP file",
     "calibrate": "find the map between an event sensor's pixels and a camera's",

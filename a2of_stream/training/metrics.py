@@ -25,7 +25,7 @@ def ssim(frame: Image, truth: Image) -> float:
     """Structural similarity in an 11-pixel Gaussian window, averaged over the channels and all whole windows."""
 
     def local_mean(x: NDArray[np.float64]) -> NDArray[np.float64]:
-        mean = np.asarray(cv2.GaussianBlur(x, (11, 11), 1.5))
+        mean = np.asarray(cv2.GaussianBlur(x, (11, 11), 1.5), np.float64)
         return mean[5:-5, 5:-5] if min(x.shape[:2]) > 10 else mean
 
     a, b = frame.astype(np.float64), truth.astype(np.float64)

@@ -1,0 +1,56 @@
+import argparse
+import json
+from pathlib import Path
+
+from a2of_stream.cli.config_options import add_set_option
+from a2of_stream.cli.recording_options import add_recording_options, open_from_arguments
+from a2of_stream.config import Processing
+from a2of_stream.settings import validate
+from a2of_stream.whole_file import check_new_file, write_whole
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("recordings", nargs="+", metavar="RECORDING", help="files or folders")
+    parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    parser.add_argument("--withhold-events", action="store_true", help="interpolate from the frames alone")
+    parser.add_argument("--rife", action="store_true", help="also score RIFE 4.0, which uses no events")
+    parser.add_argument("--report", type=Path, metavar="PAGE.html", help="write the worst frames and their error maps")
+    parser.add_argument("--overwrite", action="store_true", help="replace an earlier report")
+    add_scoring_options(parser)
+
+
+def add_scoring_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--skip", type=int, default=3, metavar="K", help="hold back K frames of K + 1 (default: 3)")
+    parser.add_argument("--weights", metavar="FILE", help="instead of the shipped ones")
+    parser.add_argument("--geometry", metavar="FILE", help="a calibration, or 'aligned'")
+    parser.add_argument("--crop", metavar="LEFT,TOP,WIDTH,HEIGHT", help="keep this part of each frame")
+    parser.add_argument("--scale", metavar="S", help="shrink the frames, such as by 0.5")
+    add_set_option(parser)
+    add_recording_options(parser)
+
+
+def scoring_settings(arguments: argparse.Namespace) -> Processing:
+    given = {key: getattr(arguments, key) for key in ("weights", "geometry", "crop", "scale")}
+    return validate(Processing, {k: v for k, v in given.items() if v is not None}, None, assignments=arguments.set)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    settings = scoring_settings(arguments)
+    recordings = [open_from_arguments(path, arguments) for path in arguments.recordings]
+    for recording in recordings:
+        recording.require_frames_and_events()
+    inputs = [path for recording in recordings for path in recording.inputs]
+    report = arguments.report and check_new_file(arguments.report, arguments.overwrite, inputs)
+
+    from a2of_stream.benchmark.rife import load_rife  # late: torch is slow to import
+    from a2of_stream.evaluation import OURS, as_table, evaluate, summarise
+    from a2of_stream.interpolation import configured_network
+    from a2of_stream.worst_frames import WorstFrames
+
+    networks = {OURS: configured_network(settings)} | ({"rife": load_rife()} if arguments.rife else {})
+    worst, with_events = WorstFrames(), not arguments.withhold_events
+    results = [evaluate(x, settings, networks, arguments.skip, with_events, worst.observe) for x in recordings]
+    summary = summarise(results, arguments.skip, with_events)
+    print(json.dumps(summary, indent=2) if arguments.json else as_table(summary))
+    if report:
+        write_whole(report, worst.page(as_table(summary)).encode(errors="replace"))
