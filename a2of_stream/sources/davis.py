@@ -23,6 +23,7 @@ from a2of_stream.sources.devices import (
     EventSensorSettings,
     HotPixelMask,
     Watchdog,
+    check_exposure_fits,
     confirm,
     known_name,
     not_found,
@@ -48,8 +49,7 @@ class DavisSettings(EventSensorSettings):
 
     @model_validator(mode="after")
     def _exposure_fits(self) -> "DavisSettings":
-        if self.exposure_us and self.fps and self.exposure_us * self.fps > 1e6:
-            raise ValueError(f"an exposure of {self.exposure_us} µs is longer than a frame at {self.fps:g} fps")
+        check_exposure_fits(self.exposure_us, self.fps)
         return self
 
     def open(self) -> Source:

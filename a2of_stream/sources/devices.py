@@ -6,13 +6,13 @@ import math
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt, model_validator
 
 from a2of_stream.errors import DeviceError, InputError, ProductError
-from a2of_stream.records import Events, select_events
+from a2of_stream.records import MAX_SIDE_PX, Events, select_events
 from a2of_stream.sources.source import SourceSettings
 
 SILENCE_S = 0.8  # a device that sends nothing for this long has gone
@@ -21,6 +21,39 @@ SILENCE_S = 0.8  # a device that sends nothing for this long has gone
 class EventSensorSettings(SourceSettings):
     serial: str | None = None  # of the device to open, if there are several
     hot_pixels: list[tuple[NonNegativeInt, NonNegativeInt]] = Field(default=[], max_length=100_000)  # [x, y]
+
+
+class StandaloneSensorSettings(EventSensorSettings):
+    """Of an event camera that is paired with a frame camera."""
+
+    biases: dict[str, int] = Field(default={})
+    max_events_per_s: int | None = Field(default=None, ge=5000, le=2_000_000_000)  # the sensor discards the rest
+    trigger_input: bool | None = None  # by default it is on if the camera has one
+
+    def with_rate_limit(self, name: str) -> str:
+        """The name that status shows says that events are being discarded."""
+        return f"{name}, at most {self.max_events_per_s / 1e6:g} M events/s" if self.max_events_per_s else name
+
+
+class FrameCameraSettings(SourceSettings):
+    """What is not given stays as the camera has it."""
+
+    width: int | None = Field(default=None, ge=16, le=MAX_SIDE_PX)
+    height: int | None = Field(default=None, ge=16, le=MAX_SIDE_PX)
+    fps: float | None = Field(default=None, ge=0.1, le=10_000)
+    exposure_us: int | None = Field(default=None, gt=0, le=10_000_000)
+    gain: float | None = None
+    colour: bool = True
+
+    @model_validator(mode="after")
+    def _exposure_fits(self) -> Self:
+        check_exposure_fits(self.exposure_us, self.fps)
+        return self
+
+
+def check_exposure_fits(exposure_us: int | None, fps: float | None) -> None:
+    if exposure_us and fps and exposure_us * fps > 1e6:
+        raise ValueError(f"an exposure of {exposure_us} µs is longer than a frame at {fps:g} fps")
 
 
 class HotPixelMask:

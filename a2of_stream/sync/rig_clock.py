@@ -1,18 +1,19 @@
 """The stream's time when frames and events come from two cameras."""
 
+from collections.abc import Callable
 from typing import Any
 
-from a2of_stream.records import EventBatch, Frame, Packet, UntimedFrame, no_events
+from a2of_stream.records import EventBatch, Frame, Image, Packet, UntimedFrame, no_events
 from a2of_stream.sync.clock import StreamClock
-from a2of_stream.sync.frame_timer import FrameTimer
-from a2of_stream.sync.matching import OnSensor
 from a2of_stream.sync.settings import SyncSettings
 
 SENSOR_START_US = 1_000_000  # how long the stream waits to begin with the sensor's own time
 
 
 class RigClock(StreamClock):
-    def __init__(self, settings: SyncSettings, on_sensor: OnSensor) -> None:
+    def __init__(self, settings: SyncSettings, on_sensor: Callable[[Image], Image]) -> None:
+        from a2of_stream.sync.frame_timer import FrameTimer  # late: a single camera need not wait for Numba
+
         super().__init__()
         self.timer = FrameTimer(settings, on_sensor)
         self.timer.losses = self.losses

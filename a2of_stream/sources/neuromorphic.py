@@ -1,0 +1,136 @@
+"""A Prophesee or other event camera through neuromorphic-drivers, which pip can install."""
+
+import dataclasses
+import re
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Literal
+
+from a2of_stream.errors import DeviceError, InputError
+from a2of_stream.records import EventBatch, EventLoss, Packet, Trigger, host_now_us, make_events, no_events
+from a2of_stream.sources.devices import (
+    HotPixelMask,
+    StandaloneSensorSettings,
+    Watchdog,
+    import_sdk,
+    known_name,
+    not_found,
+    vendor_errors,
+)
+from a2of_stream.sources.source import Source
+
+USB_DEVICES = Path("/sys/bus/usb/devices")
+USB_IDS = re.compile("04b4:00f[45]|152a:84[01].|31f7:000[34]|1409:8e00")  # vendor:product, as in its udev rules
+WAIT_S = 0.05
+LIMITER_PERIOD_US = 200
+INSTALL = "Install it with `pip install 'a2of-stream[prophesee]'`."
+ADVICE = "Check its USB 3 cable, run `neuromorphic-drivers-install-udev-rules`, or try `--config simulated_rig.yaml`."
+
+
+class NeuromorphicSettings(StandaloneSensorSettings):
+    kind: Literal["neuromorphic"] = "neuromorphic"
+    address: str | None = None  # of a camera on Ethernet
+
+    def open(self) -> Source:
+        return Neuromorphic(self)
+
+
+def discover() -> list[str]:
+    devices = _usb_devices(import_sdk("neuromorphic_drivers", INSTALL))
+    return [f"{device.name.value} {device.serial or f'({device.error})'}" for device in devices]
+
+
+def _usb_devices(drivers: Any) -> list[Any]:
+    """The library's search may also reach Ethernet, so it is run only if a likely camera is on USB."""
+    folders = [path.parent for path in USB_DEVICES.glob("*/idVendor")]
+    ids = (":".join((folder / name).read_text().strip() for name in ("idVendor", "idProduct")) for folder in folders)
+    if not any(map(USB_IDS.match, ids)):
+        return []
+    with vendor_errors(InputError, "cannot search for an event camera", ADVICE):
+        return [device for device in drivers.list_devices() if device.connection != drivers.Connection.ETHERNET]
+
+
+def _choose_serial(drivers: Any, wanted: str | None) -> str:
+    devices = _usb_devices(drivers)
+    serials: list[str] = [device.serial for device in devices if device.serial]
+    if chosen := next((serial for serial in serials if wanted in (None, serial)), None):
+        return chosen
+    if locked := next((device for device in devices if device.error), None):
+        raise InputError(f"cannot open {locked.name.value}: {locked.error}\n{ADVICE}")
+    raise not_found("event camera", wanted, serials, ADVICE)
+
+
+class Neuromorphic(Source):
+    def __init__(self, settings: NeuromorphicSettings) -> None:
+        drivers = import_sdk("neuromorphic_drivers", INSTALL)
+        serial = settings.serial if settings.address else _choose_serial(drivers, settings.serial)
+        with vendor_errors(InputError, f"cannot open event camera {serial or settings.address}", ADVICE):
+            self._device = drivers.open(serial=serial, address=settings.address, iterator_timeout=WAIT_S)
+        try:
+            with vendor_errors(InputError, "the event camera refused a setting"):
+                model, size = self._device.name(), self._device.properties()
+                self.name = settings.with_rate_limit(f"{model.value} {self._device.serial()}")
+                self.sensor_size = size.height, size.width
+                self._mask = HotPixelMask(settings.hot_pixels, self.sensor_size)
+                self._device.update_configuration(self._configuration(getattr(drivers, model.name.lower()), settings))
+        except InputError:
+            self.close()
+            raise
+        self._gives_triggers = settings.trigger_input is not False
+        self._dropped_packets = 0
+
+    def _configuration(self, model: Any, settings: NeuromorphicSettings) -> Any:
+        """The library cannot read settings back, so they are held against the device's own bounds."""
+        configuration = model.Configuration()
+        for name, value in settings.biases.items():
+            bounds = self._device.biases_bounds()
+            names = [field.name for field in dataclasses.fields(bounds)]
+            bias = known_name("biases", name.lower().removeprefix("bias_"), names)
+            least, most = getattr(bounds, bias).minimum, getattr(bounds, bias).maximum
+            if not least <= value <= most:
+                raise InputError(f"the camera refused biases.{name}: {value}; it takes {least} to {most}")
+            setattr(configuration.biases, bias, value)
+        if settings.max_events_per_s:
+            if not hasattr(configuration, "rate_limiter"):
+                raise InputError(f"{self.name} does not support max_events_per_s")
+            per_period = settings.max_events_per_s * LIMITER_PERIOD_US // 1_000_000
+            configuration.rate_limiter = model.RateLimiter(LIMITER_PERIOD_US, per_period)
+        if hasattr(configuration, "enable_external_trigger"):
+            configuration.enable_external_trigger = settings.trigger_input is not False
+        return configuration
+
+    def start(self) -> None:
+        with vendor_errors(DeviceError, f"{self.name} did not start"):
+            self._device.clear_backlog(0)  # it has been streaming since it was opened
+        self._watchdog = Watchdog(self.name)
+
+    def read(self) -> list[Packet]:
+        with vendor_errors(DeviceError, f"{self.name} failed"):
+            status, packet = next(self._device)
+        self._watchdog.check(packet is not None)
+        if packet is None:
+            return []
+        packets = self._triggers(packet.trigger_events)
+        if status.ring.dropped_packets not in (0, self._dropped_packets):
+            packets.append(EventLoss())
+        self._dropped_packets = status.ring.dropped_packets
+        raw, overflows = packet.polarity_events, packet.polarity_events_overflow_indices
+        events = no_events() if raw is None else make_events(raw["t"], raw["x"], raw["y"], raw["on"])
+        ends = [0, *([] if overflows is None else overflows.tolist())]
+        for start, end in pairwise(ends):
+            if start < end:
+                packets.append(EventBatch(self._mask(events[start:end]), int(events["t_us"][start:end].max())))
+            packets.append(EventLoss())
+        events = self._mask(events[ends[-1] :])
+        return [*packets, EventBatch(events, int(events["t_us"].max(initial=status.ring.current_t)), host_now_us())]
+
+    def _triggers(self, edges: Any) -> list[Packet]:
+        if edges is None or not self._gives_triggers:
+            return []
+        levels = edges["rising" if "rising" in edges.dtype.names else "polarity"].tolist()
+        return [Trigger(t_us, bool(level)) for t_us, level in zip(edges["t"].tolist(), levels) if level < 2]
+
+    def close(self) -> None:
+        with suppress(RuntimeError):  # it may be gone
+            self._device.close()
