@@ -11,24 +11,36 @@ from pydantic import Field, model_validator
 from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.errors import InputError
 from a2of_stream.settings import Settings, SettingsPath, read_yaml, validate
+from a2of_stream.sources.basler import BaslerSettings
 from a2of_stream.sources.davis import DavisSettings
+from a2of_stream.sources.metavision import MetavisionSettings
+from a2of_stream.sources.neuromorphic import NeuromorphicSettings
+from a2of_stream.sources.opencv import OpenCVSettings
 from a2of_stream.sources.recorded import RecordedSettings
+from a2of_stream.sources.simulated_rig import SimulatedCameraSettings, SimulatedSensorSettings
 from a2of_stream.sources.simulator import SimulatorSettings
 from a2of_stream.sources.source import SourceSettings
 from a2of_stream.stream.publisher import PublisherSettings
 from a2of_stream.sync.geometry import GeometrySettings
+from a2of_stream.sync.settings import SyncSettings
 
 PRESETS = Path(__file__).with_name("presets")
 DEFAULT_FACTOR = 8
 
 CameraSettings = Annotated[
     DavisSettings
+    | BaslerSettings
+    | OpenCVSettings
+    | SimulatedCameraSettings
     | RecordedSettings
     | SimulatorSettings,
     Field(discriminator="kind"),
 ]  # fmt: skip
 EventSourceSettings = Annotated[
-    DavisSettings,
+    DavisSettings
+    | MetavisionSettings
+    | NeuromorphicSettings
+    | SimulatedSensorSettings,
     Field(discriminator="kind"),
 ]  # fmt: skip
 
@@ -75,6 +87,7 @@ class Processing(GeometrySettings):
 class Config(Processing):
     camera: CameraSettings
     events: EventSourceSettings | None = None
+    sync: SyncSettings = SyncSettings()
     max_delay_ms: float = Field(default=250.0, gt=0, le=60_000)  # that making new frames may add to a captured one
     max_events: int = Field(default=1 << 24, ge=1 << 10, le=1 << 28)  # in the device's ring
     record: SettingsPath | None = None  # an MCAP file

@@ -10,6 +10,8 @@ from a2of_stream.config import Config
 from a2of_stream.errors import InputError
 from a2of_stream.records import Break, EventBatch, EventLoss, Frame, FrameFormat, Packet, Trigger
 from a2of_stream.sync.clock import StreamClock
+from a2of_stream.sync.geometry import Geometry
+from a2of_stream.sync.rig_clock import RigClock
 
 POLL_S = 0.01
 
@@ -18,7 +20,7 @@ class LiveInput:
     """Entering it opens the cameras. They stream from `start`, or from when it is iterated."""
 
     def __init__(self, config: Config) -> None:
-        self.clock = StreamClock()
+        self.clock, self._config = StreamClock(), config
         self.supervisor = Supervisor(config.sources)
         self._camera = self.supervisor.devices["camera"]
         self._sensor = self.supervisor.devices.get("events", self._camera)
@@ -28,6 +30,13 @@ class LiveInput:
         if self._sensor.sensor_size is None:
             self.__exit__()
             raise InputError(f"{self._sensor.name} gives no events: name the event camera in an `events` section")
+        if self._sensor is not self._camera:
+            try:
+                geometry = Geometry(self._config, self.frame_format, self.sensor_size)
+                self.clock = RigClock(self._config.sync, geometry.frame_on_sensor)
+            except BaseException:
+                self.__exit__()
+                raise
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -57,18 +66,19 @@ class LiveInput:
         return self.supervisor.losses + self.clock.losses
 
     def report(self) -> dict[str, Any]:
-        return {"sources": self.supervisor.report()}
+        return {"sources": self.supervisor.report()} | (self.clock.report() if isinstance(self.clock, RigClock) else {})
 
     def start(self) -> None:
         self.supervisor.start()
 
     def poll(self, timeout_s: float = POLL_S) -> list[Packet]:
         """What has arrived, which may be nothing after `timeout_s`."""
-        return [
+        packets = [
             replace(packet, host_us=arrival.host_us) if isinstance(packet, Frame) else packet
             for arrival in self.supervisor.poll(timeout_s)
             for packet in self._on_stream_time(arrival)
         ]
+        return packets + (self.clock.timer.flush() if self.ended and isinstance(self.clock, RigClock) else [])
 
     def _on_stream_time(self, arrival: Arrival) -> list[Packet]:
         host_us, device, packet = arrival
@@ -77,7 +87,7 @@ class LiveInput:
             if device is self._sensor:
                 self.clock.restart()
                 marks.append(EventLoss())
-            return marks
+            return [packet for mark in marks for packet in self.clock.push(mark, host_us)]
         # A DAVIS in a two-camera rig gives only what its role asks for.
         if device is not (self._sensor if isinstance(packet, EventBatch | Trigger | EventLoss) else self._camera):
             return []

@@ -8,7 +8,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-from a2of_stream.as_recorded import as_recorded, recorded_packets
+from a2of_stream.as_recorded import as_recorded
+from a2of_stream.clock_check import on_one_clock
 from a2of_stream.config import Processing
 from a2of_stream.meter import STATUS_S
 from a2of_stream.pipeline import IN_FLIGHT, Pipeline
@@ -22,12 +23,15 @@ from a2of_stream.sync.geometry import Geometry
 log = logging.getLogger(__name__)
 
 
-def prepared_packets(recording: Recording, settings: Processing) -> tuple[Geometry, Iterator[Packet]]:
-    """The recording's packets on one clock, and the geometry that brings them onto one grid."""
-    recording.require_frames_and_events()
+def prepared_packets(recording: Recording, settings: Processing, stride: int = 1) -> tuple[Geometry, Iterator[Packet]]:
+    """The recording's packets on one clock, and the geometry that brings them onto one grid.
+
+    `stride` says that the recording gives only every so-many-th of the camera's frames.
+    """
+    recording.require_frames_and_events(check_clocks=False)
     assert recording.frame_format and recording.sensor_size
     geometry = Geometry(as_recorded(settings, recording), recording.frame_format, recording.sensor_size)
-    return geometry, recorded_packets(recording)
+    return geometry, on_one_clock(recording, settings, geometry, stride)
 
 
 def open_video(
