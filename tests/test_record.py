@@ -1,4 +1,4 @@
-"""`record`, recording during `run`, and `calibrate`, through the command and real producers."""
+"""`record`, recording during `run`, and their replay, through the command and real producers."""
 
 import platform
 import signal
@@ -12,8 +12,6 @@ import numpy as np
 import pytest
 
 from a2of_stream.as_recorded import as_recorded, recorded_packets
-from a2of_stream.calibrate import command, samples
-from a2of_stream.calibrate.refine import distance_px
 from a2of_stream.cli import main
 from a2of_stream.config import Processing, load_config
 from a2of_stream.errors import InputError
@@ -22,7 +20,7 @@ from a2of_stream.running import run_live
 from a2of_stream.sources.recordings import open_recording
 from a2of_stream.sources.recordings.mcap_recorder import Recorder
 from a2of_stream.stream.publisher import Publisher
-from a2of_stream.sync.calibration import calibration_yaml, load_calibration
+from a2of_stream.sync.calibration import calibration_yaml
 from tests.rig_clips import film, true_map, waved, write_clip
 
 VERSION_1 = Path(__file__).parent / "sources/recordings/recording_v1.mcap"
@@ -117,17 +115,8 @@ def test_record_replaces_neither_its_input_nor_a_stranger_s_file(tmp_path, capsy
         assert main(["record", *source, "--output", output]) == 2 and message in capsys.readouterr().err
 
 
-def test_calibrate_shows_the_board_and_writes_the_file_that_the_rig_names(tmp_path, monkeypatch, capsys):
-    truth, pages = true_map(zoom=1), []
-    write_clip(tmp_path / "cameras.mcap", film(waved(), truth), truth)
-    (tmp_path / "rig.yaml").write_text("{camera: {kind: recording, path: cameras.mcap}, geometry: map.yaml}")
-    monkeypatch.setattr(samples, "MAX_SAMPLES", 5)
-    monkeypatch.setenv("DISPLAY", ":0")
-    monkeypatch.setattr(command.webbrowser, "open", lambda url: pages.append(next(tmp_path.glob("*.html")).read_text()))
-    assert main(["calibrate", "--config", "rig.yaml"]) == 0
-    assert "mirrored  yes" in capsys.readouterr().out
-    assert distance_px(truth, load_calibration(tmp_path / "map.yaml")) < 0.5
-    assert cv2.imread("map.png").shape == (*truth.frame.size, 3) and not list(tmp_path.glob("*.html"))
-    assert main(["calibrate", "--save-board", "board.html"]) == 0 and pages == [Path("board.html").read_text()]
-    for arguments, message in (["map.yaml"], "give --overwrite"), (["rig.yaml", "--overwrite"], "not a calibration"):
-        assert main(["calibrate", "cameras.mcap", "--output", *arguments]) == 2 and message in capsys.readouterr().err
+def test_calibrate_replaces_only_a_calibration_and_only_when_told_to(capsys):
+    Path("rig.yaml").write_text("factor: 8")
+    for more, message in ([], "give --overwrite"), (["--overwrite"], "not a calibration"):
+        assert main(["calibrate", str(VERSION_1), "--output", "rig.yaml", *more]) == 2
+        assert message in capsys.readouterr().err

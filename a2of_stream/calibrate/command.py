@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 def calibrate_recording(recording: Recording, output: Path | None, overwrite: bool) -> str:
     output = output or DEFAULT_OUTPUT
     check_output(output, overwrite)
-    recording.require_frames_and_events()
+    recording.require_frames_and_events(check_clocks=False)
     assert recording.sensor_size
     text = save(solve_packets(recorded_packets(recording), recording.sensor_size), output)
     return f"{text}\nWrote {output}, for the key `geometry`, and {picture_path(output)}, where white is agreement."

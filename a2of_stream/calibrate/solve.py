@@ -78,7 +78,7 @@ def _find_offset(
     samples: list[Sample], calibration: Calibration, offset_us: float, interval_us: float
 ) -> tuple[Calibration, float | None]:
     """Climbs in halving steps, fitting the map anew at each offset."""
-    step_us, start = interval_us, calibration
+    step_us, start, heading = interval_us, calibration, 0
     for _ in range(4 * MARGIN_INTERVALS):
         offsets_us = offset_us - step_us, offset_us, offset_us + step_us
         if used := [sample for sample in samples if all(map(sample.covers, offsets_us))]:
@@ -87,12 +87,16 @@ def _find_offset(
             earlier, now, later = matches = [abs(fit.match) for fit in fits]
             if step_us == interval_us and max(matches) - min(matches) < FLAT:
                 return _walk(samples, start, offset_us, interval_us), None
-            best = matches.index(max(matches))
-            offset_us, calibration = offsets_us[best], fits[best].calibration
-            if best != 1:
+            way = matches.index(max(matches)) - 1
+            calibration = fits[way + 1].calibration
+            if way == 0:
+                offset_us += step_us * (earlier - later) / (2 * (earlier + later - 2 * now) - 1e-12)
+            elif way == -heading:  # each of two offsets prefers the other, on its own samples
+                offset_us += way * step_us / 2
+            else:
+                offset_us, heading = offset_us + way * step_us, way
                 continue
-            offset_us += step_us * (earlier - later) / (2 * (earlier + later - 2 * now) - 1e-12)
-        step_us /= 2
+        step_us, heading = step_us / 2, 0
         if step_us < interval_us / 4:
             break
     return calibration, offset_us

@@ -27,7 +27,7 @@ COMMANDS: dict[str, str] = {
     "keys": "make the keys that let a stream leave this machine",
     "view": "watch a running stream in a browser",
 
-    # doctor
+    "doctor": "check this machine, a rig or a recording, and say what to do",
 
     # adapt
 }  # fmt: skip

@@ -1,10 +1,11 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
 import pytest
 
-from a2of_stream.calibrate import samples
+from a2of_stream.calibrate import samples, solve
 from a2of_stream.calibrate.board import board_image
 from a2of_stream.calibrate.quality import overlap, parallax
 from a2of_stream.calibrate.refine import distance_px
@@ -70,6 +71,17 @@ def test_an_even_pan_on_unlocked_clocks_is_refused():
     solution = solve_packets(film(panned(), truth, late_us=80_000, degraded="no lock"), truth.sensor.size)
     with pytest.raises(InputError, match="motion is too even"):
         report(solution)
+
+
+def test_an_offset_half_way_between_two_steps_does_not_trap_the_search(monkeypatch):
+    def settle(used, calibration, offset_us, *sides_px):
+        peak_us = np.mean([sample.peak_us for sample in used])
+        return SimpleNamespace(match=0.9 - 1e-7 * (offset_us - peak_us) ** 2, calibration=calibration)
+
+    monkeypatch.setattr(solve, "_settle", settle)
+    early = SimpleNamespace(peak_us=510, covers=lambda offset_us: offset_us <= 1500)
+    late = SimpleNamespace(peak_us=490, covers=lambda offset_us: offset_us >= -500)
+    assert solve._find_offset([early, late], None, 0, 1000)[1] == pytest.approx(500, abs=15)
 
 
 def test_cameras_with_nothing_in_common_are_refused():

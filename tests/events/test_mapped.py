@@ -2,12 +2,16 @@ import numpy as np
 import pytest
 import torch
 
+from a2of_stream.config import Processing
 from a2of_stream.events import mapped
 from a2of_stream.events.mapped import MappedEventRing
 from a2of_stream.events.tensor import event_tensors
-from a2of_stream.records import EventBatch, FrameFormat, make_events
+from a2of_stream.interpolation import Interpolation, configured_network
+from a2of_stream.records import EventBatch, Frame, FrameFormat, make_events
 from a2of_stream.sync.calibration import Calibration, Lens, within
 from a2of_stream.sync.geometry import Geometry, GeometrySettings
+from a2of_stream.training.metrics import psnr_db
+from tests.rig_clips import film, panned, true_map
 
 SENSOR = (48, 64)
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -83,3 +87,22 @@ def test_crop_and_inversion_are_exact_and_half_scale_is_the_mean():
     halved = filled(Geometry(GeometrySettings(scale=0.5), FrameFormat(*SENSOR, 1), SENSOR), events)
     np.testing.assert_array_equal(halved[:, :2], torch.nn.functional.avg_pool2d(whole[:, :2], 2))
     np.testing.assert_array_equal(halved[:, 2:], torch.nn.functional.max_pool2d(whole[:, 2:], 2))
+
+
+def test_beyond_the_sensor_s_view_motion_is_interpolated_from_the_frames():
+    narrow = true_map((64, 64), zoom=1, view=2.6)
+    narrow = narrow.model_copy(update={"sensor": Lens(width=64, height=64)})  # its distortion holds only in its view
+    scene = panned()
+    packets = film(lambda points, t_s, camera: scene(points / 2.6, t_s, camera), narrow, frames=3)
+    first, middle, last = (packet for packet in packets if isinstance(packet, Frame))
+    geometry = Geometry(narrow, FrameFormat.of(first.image), narrow.sensor.size)
+    settings = Processing(factor=2, engine={"backend": "torch"})
+    interpolation = Interpolation(configured_network(settings), settings, geometry)
+    for batch in packets:
+        if isinstance(batch, EventBatch):
+            interpolation.ring.push(batch)
+    (image,) = next(interpolation.batches(first, last, [middle.t_us])).images()
+    blend = (first.image / 2 + last.image / 2).astype(np.uint8)
+    unseen = ~within(geometry.event_map.to_sensor, narrow.sensor.size)
+    assert unseen.mean() > 0.8
+    assert psnr_db(image[unseen], middle.image[unseen]) > psnr_db(blend[unseen], middle.image[unseen]) + 3

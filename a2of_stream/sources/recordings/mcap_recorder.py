@@ -1,5 +1,6 @@
 """Writes packets to an MCAP file on a thread of its own, so that the loop that brings them never waits for the disk."""
 
+import ctypes
 import json
 import logging
 import os
@@ -24,6 +25,7 @@ EVENTS_SHARE = 0.8  # of the backlog; the rest is kept for frames, which go last
 PACKET_BYTES = 512  # what any packet weighs, so that the smallest are bounded too
 FLUSH_S = 0.25
 FRAMES_LOST = "frames lost in recording"
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +54,7 @@ class Recorder:
         self._bytes_in = self._bytes_out = 0  # each has one writer, so neither needs a lock
         self._owed: dict[str, Break | EventLoss] = {}  # marks of loss that the file has yet to get
         self._unix_minus_monotonic_ns = time.time_ns() - time.monotonic_ns()
+        _reuse_large_buffers()
         self._thread = threading.Thread(target=self._run, args=[_create(path, overwrite)], name="recorder", daemon=True)
         self._thread.start()
 
@@ -161,6 +164,13 @@ def _create(path: Path, overwrite: bool) -> BinaryIO:
         return path.open("xb")
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _reuse_large_buffers() -> None:
+    """By default glibc returns each freed chunk to the kernel, and faulting it in again takes a third of our time."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
 
 def _tally(packet: Recorded) -> tuple[str, int]:
