@@ -168,7 +168,10 @@ class FrameTimer:
         latest_us = guess_us + interval_us / 4 if beat else due_us + interval_us / 10
         if lock.exposures.until_us < (guess_us if beat else latest_us):
             return None
-        exposures_us = [t_us for t_us in lock.exposures.middles_us(bool(lock.starts_rising)) if t_us <= latest_us]
+        count = math.ceil((lock.exposures.until_us - latest_us) / interval_us) + KEPT_FRAMES
+        exposures_us = [
+            t_us for t_us in lock.exposures.middles_us(bool(lock.starts_rising), count) if t_us <= latest_us
+        ]
         lacks_its_own = beat and not (exposures_us and exposures_us[-1] > guess_us - interval_us / 2)
         return None if lacks_its_own and lock.exposures.until_us < latest_us + interval_us else exposures_us
 

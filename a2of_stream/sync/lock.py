@@ -141,7 +141,8 @@ class Lock:
         offset, frame, assumed_us, alone = measurement
         setting, seen_us = self._settings.exposure_starts, assumed_us + offset.offset_us
         starts = self.exposures.possible_starts() if setting == "auto" else [setting == "rising"]
-        pulses = [(abs(t_us - seen_us), t_us, start) for start in starts for t_us in self.exposures.middles_us(start)]
+        count = max(math.ceil((self.exposures.until_us - seen_us) / offset.interval_us), 0) + 3
+        pulses = [(abs(t - seen_us), t, start) for start in starts for t in self.exposures.middles_us(start, count)]
         (miss_us, t_us, starts_rising), (next_miss_us, _, _) = sorted([*pulses, *[(math.inf, 0, False)] * 2])[:2]
         if miss_us > offset.interval_us / 2 or next_miss_us - miss_us < 3 * offset.error_us:
             if self.starts_rising is None:

@@ -2,12 +2,13 @@
 
 from bisect import bisect_right
 from collections import deque
+from itertools import islice
 from statistics import median
 
 from a2of_stream.records import Trigger
 
 BOUNCE_US = 100  # edges this close together may be the ringing of one
-KEPT_EDGES = 128
+KEPT_EDGES = 1024
 MAX_GUESSED = 4  # edges in a row that are filled in
 
 
@@ -40,11 +41,12 @@ class EdgeTrain:
     def is_live(self, until_us: int) -> bool:
         return bool(self.period_us and until_us - self._times_us[-1] < (MAX_GUESSED + 1) * self.period_us)
 
-    def times_us(self, until_us: int) -> list[int]:
-        """With those that are overdue."""
+    def times_us(self, until_us: int, count: int) -> list[int]:
+        """The last `count`, and those that are overdue."""
         assert self.period_us
         overdue = range(1, int((until_us - self._times_us[-1]) / self.period_us - 0.1) + 1)
-        return [*self._times_us, *(round(self._times_us[-1] + step * self.period_us) for step in overdue)]
+        latest_us = [*islice(reversed(self._times_us), count)][::-1]
+        return [*latest_us, *(round(self._times_us[-1] + step * self.period_us) for step in overdue)]
 
 
 class Exposures:
@@ -79,30 +81,30 @@ class Exposures:
 
     def possible_starts(self) -> list[bool]:
         """The polarities that can start an exposure, going by its length."""
-        widths_us = {rising: self._width_us(self._pulses(rising)) for rising in (True, False)}
+        widths_us = {rising: self._width_us(self._pulses(rising, 5)) for rising in (True, False)}
         if not self.exposure_us or not all(widths_us.values()):
             return [True, False]
         fitting = [rising for rising, width_us in widths_us.items() if self._fits_exposure(width_us)]
         return fitting or [min(widths_us, key=widths_us.__getitem__)]  # a short strobe marks the start
 
-    def middles_us(self, starts_rising: bool) -> list[int]:
-        """Of the recent exposures that have ended."""
+    def middles_us(self, starts_rising: bool, count: int) -> list[int]:
+        """Of about the last `count` exposures that have ended."""
         starts, ends = self._trains[starts_rising], self._trains[not starts_rising]
-        pulses = self._pulses(starts_rising)
+        pulses = self._pulses(starts_rising, count)
         if pulses and self._fits_exposure(self._width_us(pulses)):
             return [(start_us + end_us) // 2 for start_us, end_us in pulses]
         if starts.is_live(self.until_us):
-            return [t_us + (self.exposure_us or 0) // 2 for t_us in starts.times_us(self.until_us)]
+            return [t_us + (self.exposure_us or 0) // 2 for t_us in starts.times_us(self.until_us, count)]
         if ends.is_live(self.until_us) and ends.period_us:  # each exposure follows the last at once
-            return [t_us - int(self.exposure_us or ends.period_us) // 2 for t_us in ends.times_us(self.until_us)]
+            return [t_us - int(self.exposure_us or ends.period_us) // 2 for t_us in ends.times_us(self.until_us, count)]
         return []
 
-    def _pulses(self, starts_rising: bool) -> list[tuple[int, int]]:
+    def _pulses(self, starts_rising: bool, count: int) -> list[tuple[int, int]]:
         starts, ends = self._trains[starts_rising], self._trains[not starts_rising]
         if not (starts.is_live(self.until_us) and ends.is_live(self.until_us) and starts.period_us):
             return []
-        ends_us, pulses = ends.times_us(self.until_us), []
-        for start_us in starts.times_us(self.until_us):
+        ends_us, pulses = ends.times_us(self.until_us, count), []
+        for start_us in starts.times_us(self.until_us, count):
             index = bisect_right(ends_us, start_us)
             if index < len(ends_us) and ends_us[index] - start_us < starts.period_us:
                 pulses.append((start_us, ends_us[index]))
