@@ -1,0 +1,124 @@
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import urllib.request
+from itertools import islice, pairwise
+
+import numpy as np
+import pytest
+
+import a2of_stream
+from a2of_stream.cli import main
+
+SMALL = ["camera.width=64", "camera.height=48", "camera.colour=false"]
+# Refuses, and notes, every connection and name look-up that Python code attempts.
+TRIPWIRE = """
+import os, sys
+def watch(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto", "urllib.Request"):
+        with open(os.path.join(os.path.dirname(__file__), "attempts"), "a") as file:
+            print(event, arguments, file=file)
+        raise OSError("no network")
+sys.addaudithook(watch)
+"""
+
+
+@pytest.fixture
+def start(tmp_path):
+    processes, endpoint = [], f"ipc://{tmp_path}/stream"
+
+    def start(config, *assignments, **options):
+        sets = [f"--set={item}" for item in (f"output.endpoint={endpoint}", *assignments)]
+        command = [sys.executable, "-m", "a2of_stream", "run", "--config", config, *sets]
+        subscriber = a2of_stream.Subscriber(endpoint, timeout_s=180)
+        processes.append(subprocess.Popen(command, stderr=subprocess.PIPE, text=True, process_group=0, **options))
+        return processes[-1], subscriber
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.communicate()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def test_a_real_recording_streams_in_order_and_sheds_what_does_not_fit(start, recordings):
+    path = recordings / "davis346.aedat4"
+    process, subscriber = start("recording.yaml", f"camera.path={path}", "factor=256", "max_delay_ms=1000")
+    frames = list(subscriber)
+    assert process.wait() == 0 and subscriber.lost == 0
+
+    captured = [index for index, frame in enumerate(frames) if not frame.interpolated]
+    originals = list(a2of_stream.open_recording(path).frames())
+    assert [frames[index].t_us for index in captured] == [frame.t_us for frame in originals]
+    assert all(np.array_equal(frames[index].image, frame.image) for index, frame in zip(captured, originals))
+    for first, second in pairwise(captured):
+        steps_us = np.diff([frame.t_us for frame in frames[first : second + 1]])
+        assert steps_us.min() > 0 and np.ptp(steps_us) <= 1
+    new = len(frames) - len(captured)
+    assert new == subscriber.status["totals"]["new"] > 0
+    assert subscriber.status["losses"]["new frames shed"] == 58 * 255 - new
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_it_cleanly_and_it_reports_as_asked(start, stop, tmp_path):
+    port, video = free_port(), tmp_path / "live.mkv"
+    options = [f"metrics.port={port}", "log_format=json", f"output.video={video}", "max_delay_ms=2000"]
+    process, subscriber = start("simulator.yaml", *SMALL, *options)
+    while not (subscriber.status and subscriber.status["totals"]["new"]):
+        next(subscriber)
+    frame = list(islice(subscriber, 10))[-1]
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://127.0.0.1:{port}") as page:
+        metrics = page.read().decode()
+    producer = subscriber.status["sources"]["camera"]["pid"]
+    os.killpg(process.pid, stop)
+    list(subscriber)
+    entries = [json.loads(line) for line in process.communicate()[1].splitlines()]
+
+    assert process.returncode == 0 and subscriber.status["final"] and video.stat().st_size > 1000
+    assert 0 <= frame.sent_unix_us - frame.unix_us < 5_000_000
+    assert 'a2of_source_up{role="camera"} 1.0' in metrics and 'a2of_items_total{kind="new"}' in metrics
+    assert entries[-1]["status"]["state"] == "ended" and "started" in [entry.get("event") for entry in entries]
+    with pytest.raises(ProcessLookupError):
+        os.kill(producer, 0)
+
+
+def test_it_opens_no_connection_even_while_building_an_engine(start, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(TRIPWIRE)
+    environment = {key: value for key, value in os.environ.items() if key not in ("CI", "OPENVINO_TELEMETRY_OPTOUT")}
+    environment |= {"HOME": str(tmp_path), "PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    assignments = [*SMALL, "engine.backend=openvino", f"engine.directory={tmp_path}/engines"]
+    process, subscriber = start("simulator.yaml", *assignments, env=environment)
+    next(subscriber)
+    process.terminate()
+    assert process.wait() == 0 and not (tmp_path / "attempts").exists()
+    subprocess.run([sys.executable, "-c", "import socket; socket.getaddrinfo('127.0.0.1', 1)"], env=environment)
+    assert (tmp_path / "attempts").exists()
+
+
+def test_refusals_take_two_lines_at_most_and_exit_with_2(tmp_path, capfd):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        for config, assignment, cause in [
+            ("davis.yaml", "factor=8", "no DAVIS camera was found"),
+            ("simulator.yaml", "camera.widht=3", "did you mean 'width'"),
+            ("recording.yaml", f"camera.path={tmp_path}/none.aedat4", "none.aedat4"),
+            ("simulator.yaml", f"output.endpoint=tcp://127.0.0.1:{port}", "in use"),
+            ("simulator.yaml", f"metrics.port={port}", "in use"),
+            ("simulator.yaml", "metrics={port: 9, host: 0.0.0.0}", "insecure"),
+        ]:
+            own = f"--set=output.endpoint=ipc://{tmp_path}/stream"
+            assert main(["run", "--config", config, own, "--set", assignment]) == 2
+            message = capfd.readouterr().err
+            assert cause in message and len(message.splitlines()) <= 2
+
+
+def test_a_subscriber_and_a_producer_do_without_torch():
+    imports = "from a2of_stream import Subscriber, open_recording; import a2of_stream.capture.producer, a2of_stream.live"
+    subprocess.run([sys.executable, "-c", f"import sys; {imports}; assert 'torch' not in sys.modules"], check=True)

@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from a2of_stream.engine.cpu_rewrites import CpuRewrites
+from a2of_stream.engine.engine import PAIR, Engine
+from a2of_stream.engine.graphs import Graphs
+from a2of_stream.engine.loading import open_engine
+from a2of_stream.engine.settings import EngineSettings
+from a2of_stream.engine.torch_backend import _Call
+from a2of_stream.errors import EngineError
+from a2of_stream.events.ring import EventRing
+from a2of_stream.model.weights import load_network
+from a2of_stream.records import EventBatch, Frame, FrameFormat, make_events
+from a2of_stream.sources.scene import Scene
+
+FORMAT = FrameFormat(48, 64, 1)
+FRAMES = [Frame(Scene(FORMAT).image(t_us), t_us) for t_us in (0, 40_000)]
+
+
+def made(engine, times_us):
+    ring, random = EventRing(engine.device), np.random.default_rng(0)
+    t_us = np.sort(random.integers(0, 40_000, 2000))
+    ring.push(EventBatch(make_events(t_us, *(random.integers(0, top, 2000) for top in (64, 48, 2))), 40_000))
+    batches = list(engine.interpolate(*FRAMES, times_us, ring.fill))
+    return [len(batch.times_us) for batch in batches], np.array([x for batch in batches for x in batch.images()], int)
+
+
+def engine_with(sizes, slots):
+    graphs = Graphs(load_network(), FORMAT, "float32")
+    programs = {PAIR: _Call(graphs.pair)} | {size: _Call(graphs.between) for size in sizes}
+    return Engine("test", programs, FORMAT, graphs.padded_size, "cpu", slots)
+
+
+def test_batches_and_passes_give_the_frames_that_single_steps_do():
+    times_us = list(range(1000, 40_000, 1700))
+    (sizes, batched), (_, single) = made(engine_with([1, 2, 4, 8], 15), times_us), made(engine_with([1], 1), times_us)
+    assert sizes == [8, 4, 2, 1, 8]
+    assert np.abs(batched - single).max() <= 1 and np.abs(single[0] - single[-1]).max() > 50
+
+
+@pytest.mark.parametrize("backend", ["openvino", "torch"])
+def test_a_nan_is_an_error_and_not_a_frame(backend):
+    engine = open_engine(load_network(), FORMAT, EngineSettings(backend=backend))
+    (batch,) = engine.interpolate(*FRAMES, [9], lambda out, *_: out.fill_(float("nan")) is None)
+    with pytest.raises(EngineError, match="not numbers"):
+        batch.images()
+
+
+def test_flow_is_in_pixels_toward_both_ends():
+    wide, frame_format = Scene(FrameFormat(90, 130, 1)).image(0), FrameFormat(90, 120, 1)
+    engine = open_engine(load_network(), frame_format, EngineSettings(backend="torch"))
+    frames = Frame(wide[:, 4:124], 0), Frame(wide[:, :120], 100)
+    (batch,) = engine.interpolate(*frames, [25], EventRing(engine.device).fill, with_flow=True)
+    (flow,) = batch.flows()
+    assert flow.shape == (90, 120, 4) and flow.dtype == np.float16
+    assert np.allclose(np.median(flow, (0, 1)), [-1, 0, 3, 0], atol=0.8)
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        lambda x: (x * 1000).log1p(),
+        lambda x: F.pixel_shuffle(x, 2),
+        lambda x: F.avg_pool2d(x, 4),
+        lambda x: F.avg_pool2d(x, 3, 1, 1),
+        *(lambda x, s=s: F.interpolate(x, scale_factor=s, mode="bilinear") for s in (0.25, 0.3, 1.0, 2.0, 8.0)),
+        lambda x: F.interpolate(x, scale_factor=2.0, mode="bilinear", align_corners=True),
+    ],
+)
+def test_rewritten_operations_give_the_same(operation):
+    x = torch.rand(2, 4, 16, 24, generator=torch.Generator().manual_seed(0))
+    with CpuRewrites():
+        rewritten = operation(x)
+    torch.testing.assert_close(rewritten, operation(x), rtol=5e-3, atol=1e-5)
+
+
+def test_the_graphs_compile_whole():
+    """A break in either would end the one CUDA graph that each is meant to be."""
+    graphs = Graphs(load_network(), FORMAT, "float16")
+    for graph, inputs in ((graphs.pair, graphs.pair_inputs()), (graphs.between, graphs.between_inputs(2))):
+        torch.testing.assert_close(torch.compile(graph, fullgraph=True, backend="eager")(*inputs), graph(*inputs))

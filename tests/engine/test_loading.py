@@ -1,0 +1,106 @@
+import json
+import logging
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from a2of_stream.engine import loading
+from a2of_stream.engine.cache import MANIFEST
+from a2of_stream.engine.check import psnr_against_torch_db
+from a2of_stream.engine.graphs import Graphs
+from a2of_stream.engine.loading import open_engine
+from a2of_stream.engine.openvino_backend import OpenVinoBackend
+from a2of_stream.engine.settings import EngineSettings
+from a2of_stream.errors import EngineError, InputError
+from a2of_stream.model.weights import load_network
+from a2of_stream.records import FrameFormat
+
+FORMAT = FrameFormat(48, 64, 1)
+without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="about a machine with no GPU")
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    """The graphs that OpenVINO is asked to build, which it then refuses."""
+    asked = []
+
+    def build(self, graph, inputs, stem):
+        asked.append(stem.name)
+        raise RuntimeError("no build")
+
+    open_engine(load_network(), FORMAT, EngineSettings(backend="openvino"))
+    monkeypatch.setattr(OpenVinoBackend, "build", build)
+    return asked
+
+
+@pytest.fixture
+def cached(builds, engines, tmp_path):
+    """Settings whose folder holds one sound engine, and that engine's folder."""
+    precision = OpenVinoBackend(EngineSettings()).precisions[0]
+    (folder,) = engines.glob(f"openvino-64x48x1-{precision}-*")
+    settings = EngineSettings(backend="openvino", precision=precision, directory=tmp_path)
+    return settings, shutil.copytree(folder, tmp_path / folder.name)
+
+
+def test_a_sound_engine_is_not_built_again(cached, builds):
+    settings, folder = cached
+    assert open_engine(load_network(), FORMAT, settings).name.startswith("openvino") and not builds
+    assert min(json.loads((folder / MANIFEST).read_text())["psnr_against_torch_db"].values()) >= 50
+
+
+@pytest.mark.parametrize("change", ["weights", "size", "version", "hardware", "damage", "manifest", "missing file"])
+def test_a_stale_or_damaged_engine_is_never_run(cached, builds, monkeypatch, change):
+    (settings, folder), network = cached, load_network()
+    if change == "weights":
+        next(network.parameters()).view(-1)[0] += 1e-4
+    elif change in ("version", "hardware"):
+        create = OpenVinoBackend.__init__
+        monkeypatch.setattr(OpenVinoBackend, "__init__", lambda *a: create(*a) or setattr(a[0], change, "another"))
+    elif change == "damage":
+        (folder / "pair.bin").write_bytes((folder / "pair.bin").read_bytes()[:-1] + b"\xaa")
+    elif change == "manifest":
+        (folder / MANIFEST).write_text("[")
+    elif change == "missing file":
+        (folder / "between1.xml").unlink()
+    with pytest.raises(EngineError, match="no build"):
+        open_engine(network, FORMAT._replace(width=63) if change == "size" else FORMAT, settings)
+    assert builds == ["pair"]
+
+
+@without_gpu
+def test_auto_passes_over_an_engine_that_fails_its_check_and_says_why(cached, caplog):
+    settings, folder = cached
+    manifest = json.loads((folder / MANIFEST).read_text())
+    manifest["psnr_against_torch_db"] = dict.fromkeys(manifest["psnr_against_torch_db"], 31.0)
+    (folder / MANIFEST).write_text(json.dumps(manifest))
+    with pytest.raises(EngineError, match=r"only 31\.0 dB against torch"):
+        open_engine(load_network(), FORMAT, settings)
+    with caplog.at_level(logging.INFO, loading.__name__):
+        assert open_engine(load_network(), FORMAT, EngineSettings(directory=settings.directory)).name == "torch float32"
+    assert "no CUDA GPU" in caplog.messages[-1] and "only 31.0 dB" in caplog.messages[-1]
+
+
+def test_the_check_notices_a_wrong_engine():
+    engine, other = open_engine(load_network(), FORMAT, EngineSettings(backend="torch")), load_network()
+    assert psnr_against_torch_db(engine, Graphs(other, FORMAT, "float32", engine.device)) > 50
+    for parameter in other.parameters():
+        parameter *= 0.8
+    assert psnr_against_torch_db(engine, Graphs(other, FORMAT, "float32", engine.device)) < 50
+
+
+@without_gpu
+@pytest.mark.parametrize("backend", ["tensorrt", "tensorrt-rtx", "torch-tensorrt"])
+def test_a_back_end_asked_for_by_name_never_falls_back(backend):
+    with pytest.raises(InputError, match=f"{backend}: torch finds no CUDA GPU"):
+        open_engine(load_network(), FORMAT, EngineSettings(backend=backend))
+
+
+def test_folding_the_residuals_changes_nothing():
+    network, random = load_network(), np.random.default_rng(0)
+    frames = torch.from_numpy(random.random((2, 1, 1, 48, 64), np.float32))
+    events, tau = torch.zeros(1, 4, 48, 64), torch.full((1, 1, 1, 1), 0.3)
+    folded = Graphs(network, FORMAT, "float32").pair.network
+    plain, fast = (net.between(net.pair(*frames, events), events, events, tau)[0] for net in (network, folded))
+    torch.testing.assert_close(fast, plain, atol=1e-3, rtol=0)
