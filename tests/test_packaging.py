@@ -12,7 +12,9 @@ def test_a_wheel_holds_the_whole_package_and_runs_from_another_folder(tmp_path):
     junk = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "engines", "runs", "tests")
     shutil.copytree(ROOT, source, symlinks=True, ignore=junk)
     pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
-    subprocess.run([*pip, "install", "--no-index", "--no-deps", "--no-build-isolation", "--target", site, source], check=True)
+    subprocess.run(
+        [*pip, "install", "--no-index", "--no-deps", "--no-build-isolation", "--target", site, source], check=True
+    )
 
     def files(folder):
         paths = [*folder.rglob("*"), *folder.glob("presets/**/*")]

@@ -1,6 +1,7 @@
 """The two graphs that every back end runs: `pair` once per frame pair, `between` per batch of new frames."""
 
 import copy
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -64,9 +65,17 @@ class Graphs:
         return *frames, torch.zeros(1, 4, *self.padded_size, device=self.device)
 
     def between_inputs(self, batch: int) -> tuple[Tensor, ...]:
-        *frames, whole = self.pair_inputs()
-        context = (x.contiguous() for x in self.pair(*frames, whole))
+        whole = self.pair_inputs()[-1]
+        context = (torch.zeros(x.shape, dtype=x.dtype, device=self.device) for x in self._context)
         return whole, whole.repeat(batch, 1, 1, 1), torch.full((batch, 1, 1, 1), 0.5, device=self.device), *context
+
+    @cached_property
+    def _context(self) -> list[Tensor]:
+        """Only its shapes and types."""
+        pair, inputs = self.pair, self.pair_inputs()
+        if self.device == "cpu" and next(pair.parameters()).dtype == torch.float16:  # which a CPU runs very slowly
+            pair, inputs = copy.deepcopy(pair).to("meta"), tuple(x.to("meta") for x in inputs)
+        return [x.to("meta") for x in pair(*inputs)]
 
 
 def _with_folded_residuals(network: Network) -> Network:

@@ -26,7 +26,9 @@ def test_a_folder_gets_the_captured_frames_and_those_that_the_interpolator_makes
     captured = list(recording.frames())
     assert times_us == list(range(0, 400_001, 10_000))
     assert np.array_equal(images[::4], [frame.image for frame in captured])
-    assert np.array_equal(images[13:16], a2of_stream.Interpolator()(*captured[3:5], recording.events(), times_us[13:16]))
+    assert np.array_equal(
+        images[13:16], a2of_stream.Interpolator()(*captured[3:5], recording.events(), times_us[13:16])
+    )
 
 
 def test_a_slow_subscriber_gets_every_frame_of_a_rate_and_the_same_pixels(clip, tmp_path):
@@ -58,7 +60,10 @@ def test_a_factor_gives_slow_motion_and_a_rate_real_speed(clip, tmp_path, flags,
 def test_a_cut_recording_gives_what_precedes_the_cut_and_says_so(recordings, tmp_path, caplog):
     whole = (recordings / "davis346.aedat4").read_bytes()
     (tmp_path / "cut.aedat4").write_bytes(whole[: len(whole) // 6])
-    assert replay(tmp_path / "cut.aedat4", "--factor", 2, "--output", tmp_path / "out", "--set", "engine.backend=torch") == 0
+    assert (
+        replay(tmp_path / "cut.aedat4", "--factor", 2, "--output", tmp_path / "out", "--set", "engine.backend=torch")
+        == 0
+    )
     assert len(folder_frames(tmp_path / "out")[1]) in range(15, 22, 2) and "precedes the cut" in caplog.text
 
 

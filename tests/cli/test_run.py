@@ -18,6 +18,8 @@ SMALL = ["camera.width=64", "camera.height=48", "camera.colour=false"]
 TRIPWIRE = """
 import os, sys
 def watch(event, arguments):
+    if event == "socket.connect" and isinstance(arguments[1], str):
+        return  # its own ipc endpoint, which it checks to be free
     if event in ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto", "urllib.Request"):
         with open(os.path.join(os.path.dirname(__file__), "attempts"), "a") as file:
             print(event, arguments, file=file)
@@ -39,8 +41,8 @@ def start(tmp_path):
 
     yield start
     for process in processes:
-        process.kill()
-        process.communicate()
+        with process:
+            process.kill()
 
 
 def free_port():
@@ -120,5 +122,7 @@ def test_refusals_take_two_lines_at_most_and_exit_with_2(tmp_path, capfd):
 
 
 def test_a_subscriber_and_a_producer_do_without_torch():
-    imports = "from a2of_stream import Subscriber, open_recording; import a2of_stream.capture.producer, a2of_stream.live"
+    imports = (
+        "from a2of_stream import Subscriber, open_recording; import a2of_stream.capture.producer, a2of_stream.live"
+    )
     subprocess.run([sys.executable, "-c", f"import sys; {imports}; assert 'torch' not in sys.modules"], check=True)

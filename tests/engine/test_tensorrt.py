@@ -33,7 +33,9 @@ STREAM = 77
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
-    settings = EngineSettings(backend="tensorrt-rtx", compute_capability="8.9", directory=tmp_path_factory.mktemp("rtx"))
+    settings = EngineSettings(
+        backend="tensorrt-rtx", compute_capability="8.9", directory=tmp_path_factory.mktemp("rtx")
+    )
     models, messages, handler = [], [], logging.Handler()
     handler.emit = lambda record: messages.append(record.getMessage())
     with pytest.MonkeyPatch.context() as patch:
