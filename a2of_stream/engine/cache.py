@@ -11,7 +11,7 @@ from typing import Any
 
 from torch import nn
 
-from a2of_stream.errors import EngineError
+from a2of_stream.errors import InputError
 
 MANIFEST = "manifest.json"
 
@@ -47,7 +47,7 @@ class CachedEngine:
             lock = self.folder.with_name(f".{self.folder.name}.lock").open("a")
         except OSError as error:
             message = f"cannot write to {self.folder.parent}: {error.strerror}; set engine.directory to another folder"
-            raise EngineError(message) from error
+            raise InputError(message) from error
         with lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield

@@ -22,6 +22,7 @@ from a2of_stream.records import FrameFormat
 
 GPU_BACKENDS: list[type[Backend]] = [TensorRtBackend, TensorRtRtxBackend, TorchTensorRtBackend, TorchBackend]
 CPU_BACKENDS: list[type[Backend]] = [OpenVinoBackend, TorchBackend]
+MAX_PIXELS = 1 << 24  # an engine takes about half a kilobyte for each
 BATCH_PIXELS = 4 << 20  # a larger batch fills no more of a GPU, and only takes its memory
 
 log = logging.getLogger(__name__)
@@ -31,12 +32,15 @@ def open_engine(
     network: Network, frame_format: FrameFormat, settings: EngineSettings, most_new_frames: int = MAX_SLOTS
 ) -> Engine:
     """The fastest engine that matches torch, of those that `settings` allow."""
+    _check_size(frame_format)
     reasons = [] if torch.cuda.is_available() or settings.backend != "auto" else ["torch finds no CUDA GPU"]
     for backend, precision in _candidates(settings, reasons):
         if backend.cannot_run:
             raise InputError(f"the {backend.name} back end cannot run: {backend.cannot_run}")
         try:
             engine = _Build(backend, precision, network, frame_format).checked_engine(most_new_frames)
+        except InputError:
+            raise
         except Exception as error:  # each runtime fails with types of its own
             log.debug("the %s back end failed", backend.name, exc_info=True)
             reasons.append(f"{backend.name} {precision}: {_first_line(error)}")
@@ -48,6 +52,7 @@ def open_engine(
 
 def build_engine(network: Network, frame_format: FrameFormat, settings: EngineSettings) -> None:
     """Build ahead of time, for this machine or, with TensorRT-RTX, for another."""
+    _check_size(frame_format)
     backend, precision = next(_candidates(settings, []))
     if backend.cannot_run:
         build = _Build(backend, precision, network, frame_format)
@@ -56,6 +61,11 @@ def build_engine(network: Network, frame_format: FrameFormat, settings: EngineSe
         log.info("not compared with torch, because %s; its first use will do that", backend.cannot_run)
     else:
         open_engine(network, frame_format, settings, 1)
+
+
+def _check_size(frame_format: FrameFormat) -> None:
+    if frame_format.height * frame_format.width > MAX_PIXELS:
+        raise InputError(f"{frame_format} is over the limit of 4096×4096 pixels in all: reduce it with crop or scale")
 
 
 def _candidates(settings: EngineSettings, reasons: list[str]) -> Iterator[tuple[Backend, str]]:

@@ -97,6 +97,14 @@ def test_a_back_end_asked_for_by_name_never_falls_back(backend):
         open_engine(load_network(), FORMAT, EngineSettings(backend=backend))
 
 
+def test_a_huge_frame_and_an_unwritable_folder_are_refused(tmp_path):
+    with pytest.raises(InputError, match="crop or scale"):
+        open_engine(load_network(), FrameFormat(4096, 4097, 3), EngineSettings())
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match=r"set engine\.directory"):
+        open_engine(load_network(), FORMAT, EngineSettings(directory=tmp_path / "file" / "engines"))
+
+
 def test_folding_the_residuals_changes_nothing():
     network, random = load_network(), np.random.default_rng(0)
     frames = torch.from_numpy(random.random((2, 1, 1, 48, 64), np.float32))
