@@ -37,9 +37,11 @@ class BaslerSettings(FrameCameraSettings):
         return Basler(self)
 
 
-def discover(transport: str = "usb") -> list[str]:
-    _, devices = _find_devices(import_sdk("pypylon.pylon", INSTALL), transport)
-    return [f"Basler {device.GetModelName()} {serial}" for serial, device in devices.items()]
+def discover(transports: tuple[str, ...] = ("usb", "gige")) -> list[str]:
+    """The search for GigE cameras broadcasts on the local network."""
+    pylon = import_sdk("pypylon.pylon", INSTALL)
+    found = (_find_devices(pylon, transport)[1] for transport in transports)
+    return [f"Basler {device.GetModelName()} {serial}" for devices in found for serial, device in devices.items()]
 
 
 def _find_devices(pylon: Any, transport: str) -> tuple[Any, dict[str, Any]]:

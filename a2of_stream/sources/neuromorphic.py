@@ -37,8 +37,18 @@ class NeuromorphicSettings(StandaloneSensorSettings):
 
 
 def discover() -> list[str]:
-    devices = _usb_devices(import_sdk("neuromorphic_drivers", INSTALL))
-    return [f"{device.name.value} {device.serial or f'({device.error})'}" for device in devices]
+    """This may search the local network too."""
+    drivers = import_sdk("neuromorphic_drivers", INSTALL)
+    return [
+        f"{device.name.value} {device.serial or f'({device.error})'}"
+        + (f" at {device.address}" if device.connection == drivers.Connection.ETHERNET else "")
+        for device in _listed_devices(drivers)
+    ]
+
+
+def _listed_devices(drivers: Any) -> list[Any]:
+    with vendor_errors(InputError, "cannot search for an event camera", ADVICE):
+        return list(drivers.list_devices())
 
 
 def _usb_devices(drivers: Any) -> list[Any]:
@@ -47,8 +57,7 @@ def _usb_devices(drivers: Any) -> list[Any]:
     ids = (":".join((folder / name).read_text().strip() for name in ("idVendor", "idProduct")) for folder in folders)
     if not any(map(USB_IDS.match, ids)):
         return []
-    with vendor_errors(InputError, "cannot search for an event camera", ADVICE):
-        return [device for device in drivers.list_devices() if device.connection != drivers.Connection.ETHERNET]
+    return [device for device in _listed_devices(drivers) if device.connection != drivers.Connection.ETHERNET]
 
 
 def _choose_serial(drivers: Any, wanted: str | None) -> str:

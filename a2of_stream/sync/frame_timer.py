@@ -5,6 +5,7 @@ a beat of the camera. A late frame looks like the one after a lost frame, so whe
 events since the last sure frame decide. A frame whose time is in any doubt is marked `degraded`.
 """
 
+import logging
 import math
 from collections import Counter, deque
 from typing import Any, NamedTuple
@@ -15,6 +16,9 @@ from a2of_stream.sync.lock import KEPT_FRAMES, Lock
 from a2of_stream.sync.matching import OnSensor, View, best_end, warm_up
 from a2of_stream.sync.settings import SyncSettings
 
+log = logging.getLogger(__name__)
+
+PATIENCE_FRAMES = 300  # without a lock, before the user is told
 SILENCE_US = 250_000  # how long a frame waits for the event sensor
 NOT_LOCKED, UNCERTAIN, NO_EVENTS = "clocks not locked", "uncertain time", "events missing"
 
@@ -37,6 +41,7 @@ class FrameTimer:
         self._held: deque[Arrived] = deque()
         self._counter: int | None = None
         self._last_us: int | None = None
+        self._guessed = self._unlocked_frames = 0
         self._host_us = 0  # of the latest packet
         self._sensor_host_us = -math.inf  # of the latest batch
         self._whole_from_us = math.inf  # no events have been lost since then
@@ -76,6 +81,7 @@ class FrameTimer:
             "delay_ms": round(lock.delay_us / 1000, 2),
             "error_ms": offset and round(offset.error_us / 1000, 2),
             "correlation": offset and round(offset.correlation, 2),
+            "guessed_frames": self._guessed,
         }
 
     def _restart(self) -> list[Packet]:
@@ -114,9 +120,18 @@ class FrameTimer:
             if self._last_us is not None and t_us < self._last_us + interval_us / 3:  # earlier guesses were too late
                 t_us, doubt = self._last_us + round(interval_us / 3), doubt or UNCERTAIN
             self._last_us, frame.compared = t_us, True
-            self.losses.update(["frames with a guessed time"] if doubt else [])
+            self._count(doubt)
             frames.append(Frame(frame.view.image, t_us, degraded=doubt, host_us=frame.host_us))
         return frames
+
+    def _count(self, doubt: str | None) -> None:
+        self._guessed += doubt is not None
+        self._unlocked_frames = self._unlocked_frames + 1 if doubt == NOT_LOCKED else 0
+        if self._unlocked_frames == PATIENCE_FRAMES:
+            log.warning(
+                "the two cameras' clocks are not locked yet. Move something before both; if that does not help, "
+                "check the calibration with `a2of-stream doctor`, or raise sync.search_ms"
+            )
 
     def _catch_up(self, frame: Arrived) -> None:
         """After a lock, follow the frames that left meanwhile, so that `frame` has a sure one just before it."""

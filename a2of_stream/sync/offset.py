@@ -19,7 +19,7 @@ RESAMPLES = 48
 PAIRS_AT_ONCE = 4  # they share most of their events
 
 # What `find_offset` reads at most. These are counts and not seconds, so that it gives the same answer every time.
-MAX_FRAMES, MAX_PIXELS, MAX_EVENTS, MAX_PAIRS = 400, 60_000_000, 30_000_000, 60
+MAX_FRAMES, MAX_PIXELS, MAX_EVENTS, MAX_PAIRS = 400, 60_000_000, 15_000_000, 60
 
 Pair = tuple[tuple[int, View], tuple[int, View]]
 
@@ -94,10 +94,12 @@ class Evidence:
         # The first row of weights takes each tile of each pair once. The others resample them.
         weights = np.random.default_rng(0).exponential(size=(RESAMPLES + 1, len(sums) * TILES))
         weights[0] = 1
-        curves = weights @ both.T / np.sqrt(weights @ events.T * (weights @ change)[:, None] + 1e-9)
+        # Not `@`: the threads of BLAS would go on spinning beside the engine.
+        both, events, change = (np.einsum("rt,ot->ro", weights, terms) for terms in (both, events, change[None]))
+        curves = both / np.sqrt(events * change + 1e-9)
         sign = -1 if -curves[0].min() > 1.1 * curves[0].max() else 1
         caps = _caps(sign * curves)
-        peaks = caps @ np.arange(caps.shape[1]) / (caps.sum(1) + 1e-12)
+        peaks = (caps * np.arange(caps.shape[1])).sum(1) / (caps.sum(1) + 1e-12)
         best = round(peaks[0])
         # Where a blunt peak lies depends on the sensor's quirks, which resampling cannot show.
         error_steps = math.hypot(np.sqrt(np.mean((peaks[1:] - peaks[0]) ** 2)), 0.12 * np.count_nonzero(caps[0]))

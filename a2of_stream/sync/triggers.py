@@ -1,5 +1,6 @@
 """Turns the edges on a trigger wire into the middles of exposures, though edges get lost or doubled."""
 
+import math
 from bisect import bisect_right
 from collections import deque
 from itertools import islice
@@ -9,6 +10,7 @@ from a2of_stream.records import Trigger
 
 BOUNCE_US = 100  # edges this close together may be the ringing of one
 KEPT_EDGES = 1024
+MAX_LEAD_US = 1_000_000  # of an edge over the events; one beyond it would hold up all that follow
 MAX_GUESSED = 4  # edges in a row that are filled in
 
 
@@ -55,12 +57,15 @@ class Exposures:
     def __init__(self) -> None:
         self._trains = {True: EdgeTrain(), False: EdgeTrain()}
         self._burst: list[Trigger] = []
+        self._last_us = -math.inf
         self.until_us = 0  # how far the sensor's time has got
         self.exposure_us: int | None = None  # if the camera tells
 
     def see(self, edge: Trigger) -> None:
-        self._end_burst(edge.t_us)
-        self._burst.append(edge)
+        if self._last_us < edge.t_us < self.until_us + MAX_LEAD_US:
+            self._end_burst(edge.t_us)
+            self._burst.append(edge)
+            self._last_us = edge.t_us
 
     def advance(self, until_us: int) -> None:
         self.until_us = until_us

@@ -40,7 +40,7 @@ def test_settings_reach_the_camera(open_basler):
         "ExposureActive",
     ]
     assert value(source, "OffsetX") == (value(source, "WidthMax") - 64) // 2
-    assert discover("emulator") == [source.name] == ["Basler Emulation 0815-0000"]
+    assert discover(("emulator",)) == [source.name] == ["Basler Emulation 0815-0000"]
 
 
 @pytest.mark.parametrize("colour", [True, False])

@@ -1,14 +1,17 @@
 import threading
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from a2of_stream.records import Break, EventBatch, EventLoss, Frame, Trigger, UntimedFrame
 from a2of_stream.sync.frame_timer import FrameTimer
 from a2of_stream.sync.rig_clock import RigClock
 from a2of_stream.sync.settings import SyncSettings
-from tests.sync.rig import INTERVAL_US, Rig
+from tests.sync.rig import HOST_START_US, INTERVAL_US, SENSOR_START_US, Rig
 
 LOSSY = {"lost_frames": 0.05, "lost_edges": 0.02}
 EXACT = 0.002  # of an interval
@@ -17,8 +20,8 @@ EXACT = 0.002  # of an interval
 class Run:
     """Whatever happens, each frame comes out once, in order and with a rising time."""
 
-    def __init__(self, rig, packets=None, **settings):
-        self.timer, self.frames, self.delays_ms = FrameTimer(SyncSettings(**settings), threaded=False), [], []
+    def __init__(self, rig, packets=None, **sync):
+        self.timer, self.frames, self.delays_ms = FrameTimer(SyncSettings(**sync), threaded=False), [], []
         images = []
         for packet in packets or rig.packets():
             out = self.timer.push(packet)
@@ -108,6 +111,46 @@ def test_pulses_at_another_rate_are_ignored():
     packets = (p for p in rig.packets() if not isinstance(p, Trigger) or (p.t_us + 8000) // INTERVAL_US % 3 == 0)
     run = Run(rig, packets)
     assert run.timer.report()["timed_by"] == "arrival" and run.good[60:].all() and run.worst < 0.1
+
+
+def test_arrival_takes_over_when_the_wire_is_pulled():
+    rig = Rig(frames=200, lost_frames=0.05)
+    pulled_us = SENSOR_START_US + 100 * INTERVAL_US
+    run = Run(rig, (p for p in rig.packets() if not isinstance(p, Trigger) or p.t_us < pulled_us))
+    assert run.timer.report()["timed_by"] == "arrival" and run.good[40:].all() and run.worst < 0.1
+
+
+def test_a_camera_that_halves_its_rate_is_followed():
+    rig = Rig(frames=400, wire=False)
+    packets = list(rig.packets())
+    dropped = set([packet for packet in packets if isinstance(packet, UntimedFrame)][101::2])
+    del rig.true_us[101::2]
+    run = Run(rig, [packet for packet in packets if not isinstance(packet, UntimedFrame) or packet not in dropped])
+    assert run.good[-50:].all() and run.worst < 0.1
+
+
+def test_a_rig_that_does_not_lock_is_told_what_to_try(caplog):
+    Run(Rig(frames=320, speed=0.0))
+    assert caplog.text.count("Move something") == 1
+
+
+@settings(max_examples=20)
+@given(
+    st.lists(st.tuples(st.integers(0, 599), st.integers(-400_000, 400_000), st.integers(1, 40)), max_size=6),
+    st.booleans(),
+)
+def test_absurd_stamps_counters_and_edges_never_stop_the_frames(faults, wire):
+    rig = Rig(frames=130, wire=wire, counter=True)
+    packets = list(rig.packets())
+    for start, shift_us, length in faults:
+        for index, packet in list(enumerate(packets))[start : start + length]:
+            if isinstance(packet, UntimedFrame):
+                packets[index] = replace(
+                    packet, host_us=HOST_START_US if length % 3 == 0 else packet.host_us + shift_us, counter=shift_us
+                )
+            elif isinstance(packet, Trigger):
+                packets[index] = Trigger(packet.t_us + shift_us, length % 2 == 0)
+    assert len(Run(rig, packets).frames) == 130
 
 
 def test_frames_flow_while_the_sensor_is_silent():
