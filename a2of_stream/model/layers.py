@@ -4,27 +4,42 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-FLOW_UNIT_PX = 16.0  # the scale of a flow that is a network's input
+DARK = 0.04  # keeps the log of black finite
 LEAK = 0.1
+
+
+class _Conv(nn.Conv2d):
+    """Its first inputs may be colour images. Given them in grey, it adds up their kernels rather than copy them."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        kernel, colours = self.weight, (self.in_channels - int(x.shape[1])) // 2 * 3
+        if colours:
+            kernel = torch.cat([kernel[:, :colours].unflatten(1, (-1, 3)).sum(2), kernel[:, colours:]], 1)
+        return self._conv_forward(x, kernel, self.bias)
 
 
 def conv(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
     kernel = 4 if stride == 2 else 3
-    return nn.Sequential(nn.Conv2d(inputs, outputs, kernel, stride, 1), nn.LeakyReLU(LEAK))
+    return nn.Sequential(_Conv(inputs, outputs, kernel, stride, 1), nn.LeakyReLU(LEAK))
 
 
-def head(inputs: int, outputs: int, upscale: int = 1) -> nn.Module:
+class Head(nn.Sequential):
     """An output layer that starts at zero, so that an untrained block changes nothing."""
-    layer = nn.Conv2d(inputs, outputs * upscale**2, 3, 1, 1)
-    for parameter in layer.parameters():
-        nn.init.zeros_(parameter)
-    return nn.Sequential(layer, nn.PixelShuffle(upscale)) if upscale > 1 else nn.Sequential(layer)
+
+    def __init__(self, inputs: int, outputs: int, upscale: int = 1, kernel: int = 3) -> None:
+        layer = nn.Conv2d(inputs, outputs * upscale**2, kernel, 1, kernel // 2)
+        for parameter in layer.parameters():
+            nn.init.zeros_(parameter)
+        super().__init__(layer, *[nn.PixelShuffle(upscale)] * (upscale > 1))
 
 
 def pack(consumer: nn.Module, *maps: Tensor) -> Tensor:
     """Join maps in the precision of the layers that they feed. Flows and warps stay float32 outside."""
-    dtype = next(consumer.parameters()).dtype
-    return torch.cat([x.to(dtype) for x in maps], 1)
+    device = "cuda" if maps[0].is_cuda else "cpu"
+    if torch.is_autocast_enabled(device):
+        packed = torch.cat([x.to(torch.get_autocast_dtype(device)) for x in maps], 1)
+        return packed.contiguous(memory_format=torch.channels_last)
+    return torch.cat([x.to(next(consumer.parameters()).dtype) for x in maps], 1)
 
 
 def luma(image: Tensor) -> Tensor:
@@ -46,6 +61,17 @@ def halve(x: Tensor) -> Tensor:
     return F.avg_pool2d(x, 2)
 
 
+def resize(x: Tensor, factor: float) -> Tensor:
+    if factor < 1:
+        return F.avg_pool2d(x, round(1 / factor))
+    return F.interpolate(x, scale_factor=float(factor), mode="bilinear") if factor > 1 else x
+
+
+def box(x: Tensor, side: int) -> Tensor:
+    """The mean of a square around each cell, with zeros beyond the border."""
+    return F.avg_pool2d(x, side, 1, side // 2)
+
+
 def pad_to_multiple(x: Tensor, multiple: int, mode: str) -> Tensor:
     below, right = -x.shape[2] % multiple, -x.shape[3] % multiple
     return F.pad(x, [0, right, 0, below], mode) if below or right else x
@@ -61,6 +87,11 @@ def warp(x: Tensor, flow: Tensor, stride: int = 1) -> Tensor:
     return F.grid_sample(x.float().expand(len(flow), -1, -1, -1), grid, padding_mode="border", align_corners=False)
 
 
+def warp_each(x: Tensor, flows: Tensor, stride: int) -> Tensor:
+    """One map (B, 1, H, W) warped by each of K flows (B, 2K, H, W)."""
+    return torch.cat([warp(x, flow, stride) for flow in flows.split(2, 1)], 1)
+
+
 class Residual(nn.Module):
     def __init__(self, width: int, dilation: int = 1) -> None:
         super().__init__()
@@ -73,17 +104,21 @@ class Residual(nn.Module):
 class UNet(nn.Module):
     """Halves its input, visits one coarser level, and returns features at half the input's size."""
 
-    def __init__(self, inputs: int, width: int, deep: int, depth: int, hint: int = 0) -> None:
+    def __init__(self, inputs: int, width: int, deep: int, depth: int, hint: int = 0, side: int = 0) -> None:
         super().__init__()
         self.enter = conv(inputs, width, 2)
+        self.side = nn.Conv2d(side, width, 1) if side else None
         self.down = conv(width, deep, 2)
         self.hint = nn.Conv2d(hint, deep, 1) if hint else None
         self.middle = nn.Sequential(*(Residual(deep) for _ in range(depth)))
         self.up = nn.Sequential(nn.Conv2d(deep, width * 4, 1), nn.PixelShuffle(2))
         self.leave = Residual(width)
 
-    def forward(self, x: Tensor, hint: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, hint: Tensor | None = None, side: Tensor | None = None) -> Tensor:
+        """`side` is an input of half the size of `x`, and `hint` one of a quarter."""
         x = self.enter(x)
+        if self.side is not None:
+            x = x + self.side(side)
         low = self.down(x)
         if self.hint is not None:
             low = low + self.hint(hint)

@@ -1,21 +1,23 @@
-"""Real-time A²OF: PWC-style flow once per frame pair, and light event-driven work per in-between frame."""
+"""Real-time A²OF: PWC-Net once per frame pair, and light event-driven work per in-between frame.
+
+`brightness` below is four maps: what the events tell of the brightness at τ from each end, then the two ends.
+"""
 
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from a2of_stream.model.layers import FLOW_UNIT_PX, UNet, as_rgb, enlarge, halve, head, luma, pack, warp
-from a2of_stream.model.network import Network
-from a2of_stream.model.pwc import PairFlow
-
-DARK = 0.04  # keeps the log of black finite
+from a2of_stream.model.architecture import Architecture
+from a2of_stream.model.layers import DARK, Head, UNet, box, enlarge, halve, luma, pack, resize, warp, warp_each
+from a2of_stream.model.motion import adjusted_flows, leaves_frame, lucas_kanade, splat, splat_sources, squash
+from a2of_stream.model.network import A2OF, Estimate
+from a2of_stream.model.pwc import Level, PwcNet
 
 
 def contrast_steps(log_change: Tensor, counts: Tensor) -> Tensor:
     """Fit the sensor's ON and OFF steps to one pair: change ≈ on·ON − off·OFF, pulled toward 0.2."""
-    change, counts = F.avg_pool2d(log_change, 4), F.avg_pool2d(counts.clamp(max=24), 4)
+    change, counts = halve(log_change), halve(counts.clamp(max=24))
     p, n, ridge = counts[:, :1], counts[:, 1:], 2e-3
     pp, nn, pn, pd, nd = (x.mean((2, 3), True) for x in (p * p, n * n, p * n, p * change, n * change))
     pp, nn, pd, nd = pp + ridge, nn + ridge, pd + 0.2 * ridge, 0.2 * ridge - nd
@@ -23,73 +25,122 @@ def contrast_steps(log_change: Tensor, counts: Tensor) -> Tensor:
     return steps.clamp(0.02, 1.0)
 
 
-def _evidence(brightness: Tensor, flow: Tensor, stride: int) -> list[Tensor]:
-    """How well `flow` brings both ends onto the brightness that the events tell."""
-    told, end0, end1 = brightness.split([2, 1, 1], 1)
-    flow0, flow1 = flow.detach().split(2, 1)
-    moved0, moved1 = warp(end0, flow0, stride), warp(end1, flow1, stride)
-    moved = torch.cat([moved0, moved1], 1)
-    return [moved * 4 - 2, (told - moved) * 8, (moved0 - moved1) * 8]
+def _read_events(ends: Tensor, earlier: Tensor, counts: Tensor, steps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The brightness at τ as the events alone tell it from each end, and how many came before τ and after."""
+    later = counts - earlier
+    (on, off), (earlier_on, earlier_off), (later_on, later_off) = (x.split(1, 1) for x in (steps, earlier, later))
+    change = torch.cat([on * earlier_on - off * earlier_off, off * later_off - on * later_on], 1)
+    return ((ends + DARK) * change.clamp(-4, 4).exp() - DARK).clamp(0, 1), earlier.log1p(), later.relu().log1p()
 
 
-class RealtimeA2OF(Network):
-    size_multiple = 16
+class _Mask(nn.Module):
+    """Picks each pixel's motion from four candidates, and finds the share of it done by τ: the paper's mask ω."""
 
-    def __init__(self) -> None:
+    def __init__(self, architecture: Architecture) -> None:
         super().__init__()
-        self.flow = PairFlow()
-        self.mask, self.mask_out = UNet(16, 32, 48, 3), head(32, 2)
-        self.coarse, self.coarse_out = UNet(24, 48, 80, 4), head(48, 4, 2)
-        self.fine, self.fine_out = UNet(16, 32, 48, 2, hint=48), head(32, 4, 2)
-        self.refine, self.refine_out = UNet(16, 32, 48, 2, hint=32), head(32, 6, 2)
+        self.masks = architecture.masks
+        self.net, self.choice, self.share = UNet(14, 32, 48, 3, side=7), Head(32, 4), Head(32, 2)
+        self.strictness = nn.Parameter(torch.tensor(1.0))
 
-    def pair(self, i0: Tensor, i1: Tensor, whole: Tensor) -> tuple[Tensor, ...]:
-        luma0, luma1 = luma(i0), luma(i1)
-        steps = contrast_steps(((luma1 + DARK) / (luma0 + DARK)).log(), whole[:, :2])
-        f01, f10 = self.flow(i0, i1, whole)[-1][:, :, : i0.shape[2] // 8, : i0.shape[3] // 8].chunk(2)
-        return i0, i1, torch.cat([luma0, luma1], 1), f01, f10, steps
+    def forward(
+        self, brightness: Tensor, activity: Tensor, f01: Tensor, f10: Tensor, sources: Tensor, tau: Tensor, on: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """From maps at 1/4 and flows at 1/8, the flows at 1/4 and features at 1/8."""
+        seed = splat(sources, tau, f01, 8)
+        stacked = enlarge(torch.cat([f01, -f10, warp(f01, -tau * seed, 8), -warp(f10, (1 - tau) * seed, 8)], 1))
+        candidates = stacked.unflatten(1, (4, 2))
+        told0, told1, end0, end1 = brightness.split(1, 1)
+        moved0, moved1 = warp_each(end0, stacked.detach() * -tau, 4), warp_each(end1, stacked.detach() * (1 - tau), 4)
+        misfit = box((moved0 - moved1).abs() + ((told0 - moved0).abs() + (told1 - moved1).abs()) * 0.5, 3)
+        misfit = (misfit + 0.01).log()
+        typical = misfit.mean(1, True)
+        misfit = (misfit - typical) * 2
 
-    def between(
-        self, context: Sequence[Tensor], whole: Tensor, before: Tensor, tau: Tensor
-    ) -> tuple[Tensor, list[Tensor]]:
-        i0, i1, ends, f01, f10, steps = (x.expand(len(tau), -1, -1, -1) for x in context)
+        clock = tau.expand_as(told0) * 2 - 1
+        lines = squash(stacked[:, :4].detach())
+        x = pack(self, brightness * 4 - 2, activity, lines, clock, on.expand_as(clock) * 4)
+        hidden = self.net(x, side=pack(self, halve(misfit), halve(typical) + 3, squash(seed)))
+        nearness = torch.cat([1 - tau, tau, 1 - tau, tau], 1).log()
+        odds = (enlarge(self.choice(hidden).float() * 2) - misfit * (self.strictness * 2) + nearness).softmax(1)
+        omega = tau
+        if self.masks != "linear":
+            shift = enlarge(self.share(hidden).float())
+            omega = torch.sigmoid((shift.mean(1, True) if self.masks == "scalar" else shift) + (tau / (1 - tau)).log())
+        return adjusted_flows((candidates * odds[:, :, None]).sum(1), omega), hidden
+
+
+class _FlowStep(nn.Module):
+    """Improves both flows at one scale, by a learned share of two Lucas–Kanade steps and a free correction.
+
+    One step brings the two ends onto each other, and the other brings both onto the brightness that the events tell.
+    """
+
+    def __init__(self, stride: int, notes: int = 0) -> None:
+        super().__init__()
+        self.stride = stride
+        self.net, self.out = UNet(14, 32, 48, 2, hint=32, side=4 + notes), Head(32, 4, 2)
+        self.gates = Head(32, 2, kernel=1)
+
+    def forward(
+        self, brightness: Tensor, activity: Tensor, flow: Tensor, tau: Tensor, hint: Tensor, *notes: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        told, end0, end1 = brightness.split([2, 1, 1], 1)
+        fixed = flow.detach()
+        moved0, moved1 = warp(end0, fixed[:, :2], self.stride), warp(end1, fixed[:, 2:], self.stride)
+        moved, apart = torch.cat([moved0, moved1], 1), moved0 - moved1
+        missing = told - moved
+        shifts = lucas_kanade((moved0 + moved1) / 2, apart, torch.lerp(missing[:, :1], missing[:, 1:], tau))
+        x = pack(self, moved * 4 - 2, missing * 8, apart * 8, activity, squash(fixed), tau.expand_as(apart) * 2 - 1)
+        hidden = self.net(x, hint, pack(self, shifts * 2, *notes))
+        stretch_gate, shift_gate = (self.gates(hidden).float() * self.stride).split(1, 1)
+        stretch, shift = shifts[:, :2] * (stretch_gate + self.stride / 2), shifts[:, 2:] * shift_gate
+        step = torch.cat([shift - tau * stretch, shift + (1 - tau) * stretch], 1)
+        return flow + enlarge(step) + self.out(hidden).float() * (self.stride / 2), hidden
+
+
+class RealtimeA2OF(A2OF):
+    size_multiple = 16
+    flow: PwcNet
+
+    def __init__(self, architecture: Architecture | None = None) -> None:
+        super().__init__(architecture or Architecture())
+        self.flow = PwcNet(self.architecture.pwc or "small")
+        self.mask = _Mask(self.architecture)
+        self.coarse, self.fine = _FlowStep(4), _FlowStep(2, notes=2)
+        self.refine, self.refine_out = UNet(16, 32, 48, 2, hint=32), Head(32, 6, 2)
+
+    def pair_with_levels(self, i0: Tensor, i1: Tensor, whole: Tensor) -> tuple[tuple[Tensor, ...], list[Level]]:
+        ends = torch.cat([luma(i0), luma(i1)], 1)
+        half_ends, half_counts = halve(ends), halve(whole)[:, :2]
+        steps = contrast_steps(((half_ends[:, 1:] + DARK) / (half_ends[:, :1] + DARK)).log(), half_counts)
+        levels = self.flow(i0, i1, whole)
+        f01, f10 = resize(levels[-1].flow, levels[-1].stride / 8).chunk(2)
+        sources = splat_sources(f01.detach(), f10.detach(), 8)
+        return (i0, i1, ends, half_ends, half_counts, f01, f10, sources, steps), levels
+
+    def estimate(self, context: Sequence[Tensor], whole: Tensor, before: Tensor, tau: Tensor) -> Estimate:
+        i0, i1, ends, half_ends, half_counts, f01, f10, sources, steps = (
+            x.expand(len(tau), -1, -1, -1) for x in context
+        )
         earlier, latest = before.split(2, 1)
-        later = whole.split(2, 1)[0] - earlier
-        on, off = steps.split(1, 1)
-        (earlier_on, earlier_off), (later_on, later_off) = earlier.split(1, 1), later.split(1, 1)
-        change = torch.cat([on * earlier_on - off * earlier_off, off * later_off - on * later_on], 1)
-        # Brightness at tau as the events alone tell it, from each end.
-        told = ((ends + DARK) * change.clamp(-4, 4).exp() - DARK).clamp(0, 1)
-        activity = [earlier.log1p(), later.log1p(), ((latest - tau) * 8).exp() * (latest > 0)]
-        half_brightness = torch.cat([halve(told), halve(ends)], 1)
-        half_activity = torch.cat([halve(x) for x in activity], 1)
-        quarter_brightness, quarter_activity = halve(half_brightness), halve(half_activity)
+        half_told, *half_activity = _read_events(half_ends, halve(earlier), half_counts, steps)
+        half = torch.cat([half_told, half_ends], 1), torch.cat(half_activity, 1)
+        quarter = [halve(x) for x in half]
+        masked, hidden = self.mask(*quarter, f01, f10, sources, tau, steps[:, :1])
+        coarse, hidden = self.coarse(*quarter, masked, tau, halve(hidden))
+        fine, hidden = self.fine(*half, enlarge(coarse), tau, hidden, leaves_frame(coarse.detach(), 4))
 
-        # The paper's event-driven mask: the share of the pair's motion done by tau, per axis.
-        clock = tau.expand_as(quarter_activity[:, :1]) * 2 - 1
-        line = enlarge(torch.cat([f01, f10], 1)) / FLOW_UNIT_PX
-        brightness = quarter_brightness * 4 - 2
-        x = pack(self, brightness, quarter_activity, line, clock, on.expand_as(clock) * 4)
-        omega = torch.sigmoid(self.mask_out(self.mask(x)).float() + (tau / (1 - tau)).log())
-        motion = (1 - tau) * f01 - tau * f10
-        flows = [torch.cat([-omega * motion, (1 - omega) * motion], 1)]
-
-        flow = enlarge(flows[-1])
-        x = *_evidence(quarter_brightness, flow, 4), quarter_activity, flow.detach() / FLOW_UNIT_PX
-        hidden = self.coarse(pack(self, *x, brightness, line, clock))
-        flows.append(flow + self.coarse_out(hidden).float() * 2)
-
-        flow = enlarge(flows[-1])
-        x = *_evidence(half_brightness, flow, 2), half_activity, flow.detach() / FLOW_UNIT_PX
-        hidden = self.fine(pack(self, *x, tau.expand_as(flow[:, :1]) * 2 - 1), hidden)
-        flows.append(flow + self.fine_out(hidden).float())
-
-        flow0, flow1 = enlarge(flows[-1]).split(2, 1)
+        flow0, flow1 = enlarge(fine).split(2, 1)
         w0, w1 = warp(i0, flow0), warp(i1, flow1)
+        told, *activity = _read_events(ends, earlier, whole.split(2, 1)[0], steps)
+        activity.append((1 + (latest - tau) * 3).relu().square() * (latest * 256).clamp(max=1))  # how recent
         missing = told - torch.cat([luma(w0), luma(w1)], 1)
-        x = pack(self, as_rgb((w0 + w1) * 2 - 2), as_rgb((w0 - w1) * 8), missing * 8, (told - ends) * 4, *activity)
+        x = pack(self, (w0 + w1) * 2 - 2, (w0 - w1) * 8, missing * 8, (told - ends) * 4, *activity)
         sight, trust0, trust1, *detail = self.refine_out(self.refine(x, hidden)).float().split(1, 1)
         missing0, missing1 = missing.split(1, 1)
         visible = torch.sigmoid(sight * 2 + ((1 - tau) / tau).log())
-        fused = visible * (w0 + trust0 * missing0) + (1 - visible) * (w1 + trust1 * missing1)
-        return fused + 0.1 * (torch.cat(detail, 1) if i0.shape[1] == 3 else sum(detail) / 3), flows
+        detail_map = 0.1 * (torch.cat(detail, 1) if i0.shape[1] == 3 else sum(detail) / 3)
+        refined0, refined1 = w0 + trust0 * missing0, w1 + trust1 * missing1
+        frame = refined1 + visible * (refined0 - refined1) + detail_map
+        refined = refined0 + detail_map, refined1 + detail_map
+        return Estimate(frame, [masked, coarse, fine], torch.cat([f01, f10], 1), (w0, w1), refined)

@@ -1,18 +1,24 @@
 """Weights files: safetensors, with the format version and the architecture in the metadata."""
 
-import json
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 
 from a2of_stream.errors import InputError
-from a2of_stream.model.network import Network
+from a2of_stream.model.architecture import Architecture
+from a2of_stream.model.network import A2OF
+from a2of_stream.model.paper import PaperA2OF
 from a2of_stream.model.realtime import RealtimeA2OF
+from a2of_stream.whole_file import write_whole
 
 SHIPPED_WEIGHTS = Path(__file__).with_name("realtime.safetensors")
 FORMAT_VERSION = "1"
-NETWORKS: dict[str, type[Network]] = {"realtime": RealtimeA2OF}
+
+
+def build_network(architecture: Architecture) -> A2OF:
+    """Untrained."""
+    return PaperA2OF(architecture) if architecture.network == "paper" else RealtimeA2OF(architecture)
 
 
 def choose_weights(network: str, weights: Path | None) -> Path:
@@ -24,10 +30,12 @@ def choose_weights(network: str, weights: Path | None) -> Path:
             "the paper network ships without weights: train it (docs/training.md) and give the file as `weights`,"
             " or use the realtime network"
         )
+    if weights is not None and network == "paper" and load_network(weights).architecture.network != network:
+        raise InputError(f"`network` is paper, but {weights} holds the realtime network")
     return weights or SHIPPED_WEIGHTS
 
 
-def load_network(path: Path = SHIPPED_WEIGHTS) -> Network:
+def load_network(path: Path = SHIPPED_WEIGHTS) -> A2OF:
     try:
         with safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
@@ -37,8 +45,7 @@ def load_network(path: Path = SHIPPED_WEIGHTS) -> Network:
     if metadata.get("format_version") != FORMAT_VERSION:
         raise InputError(f"{path} is not an a2of-stream weights file of format version {FORMAT_VERSION}")
     try:
-        architecture = json.loads(metadata["architecture"])
-        network = NETWORKS[architecture.pop("network")](**architecture)
+        network = build_network(Architecture.model_validate_json(metadata["architecture"]))
         network.load_state_dict(tensors)
     except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         raise InputError(f"the weights in {path} do not fit the architecture that its metadata names") from error
@@ -47,7 +54,6 @@ def load_network(path: Path = SHIPPED_WEIGHTS) -> Network:
     return network.eval().requires_grad_(False)
 
 
-def save_network(network: Network, path: Path) -> None:
-    name = next(name for name, kind in NETWORKS.items() if isinstance(network, kind))
-    metadata = {"format_version": FORMAT_VERSION, "architecture": json.dumps({"network": name})}
-    save_file({key: value.contiguous() for key, value in network.state_dict().items()}, path, metadata)
+def save_network(network: A2OF, path: Path) -> None:
+    metadata = {"format_version": FORMAT_VERSION, "architecture": network.architecture.model_dump_json()}
+    write_whole(path, save({key: value.contiguous() for key, value in network.state_dict().items()}, metadata))

@@ -1,0 +1,89 @@
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from a2of_stream.engine.export import to_onnx
+from a2of_stream.engine.graphs import Graphs
+from a2of_stream.errors import InputError
+from a2of_stream.model.architecture import Architecture
+from a2of_stream.model.weights import SHIPPED_WEIGHTS, build_network, choose_weights, load_network, save_network
+from a2of_stream.records import FrameFormat
+
+ARCHITECTURES = {
+    "realtime": Architecture(masks="scalar"),
+    "realtime with the published PWC-Net": Architecture(pwc="published"),
+    "paper": Architecture(network="paper", width=0.125),
+    "paper with PWC-Net": Architecture(network="paper", width=0.125, pwc="small", masks="linear"),
+}
+
+
+def stirred(name):
+    """Output layers start at zero, which would hide all that comes before them."""
+    torch.manual_seed(0)
+    network = build_network(ARCHITECTURES[name]).requires_grad_(False)
+    for weight in network.parameters():
+        if not weight.any():
+            weight.normal_(std=0.001)
+    return network
+
+
+def inputs(graphs):
+    """Of the pair's graph, and the first of the other, for two new frames."""
+    generator = torch.Generator().manual_seed(1)
+    frame0 = torch.randint(100, 160, graphs.frame_format, generator=generator, dtype=torch.uint8)
+    whole = torch.randint(3, (1, 4, *graphs.padded_size), generator=generator) / torch.tensor([1, 1, 2, 2]).view(
+        4, 1, 1
+    )
+    before = torch.cat([(whole / 2).floor(), whole])
+    return (frame0, frame0.roll(2, 1), whole), (whole, before, torch.tensor([0.25, 0.7]).view(2, 1, 1, 1))
+
+
+def run(graphs):
+    pair, between = inputs(graphs)
+    return graphs.between(*between, *graphs.pair(*pair))
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_a_network_survives_its_file_and_half_precision(name, channels, tmp_path):
+    network, frame_format = stirred(name), FrameFormat(37, 50, channels)
+    save_network(network, tmp_path / "w")
+    loaded = load_network(tmp_path / "w")
+    assert loaded.architecture == network.architecture
+    frames, half = (run(Graphs(*x))[0] for x in [(network, frame_format, "float32"), (loaded, frame_format, "float16")])
+    assert frames.shape == (2, *frame_format) and (frames.float() - half).abs().mean() < 0.5
+
+
+def test_the_paper_network_exports():
+    graphs = Graphs(stirred("paper"), FrameFormat(32, 32, 3), "float32")
+    pair, between = inputs(graphs)
+    given = *between, *graphs.pair(*pair)
+    session = onnxruntime.InferenceSession(to_onnx(graphs.between, given))
+    frames = session.run(None, {port.name: x.contiguous().numpy() for port, x in zip(session.get_inputs(), given)})[0]
+    assert np.abs(frames - run(graphs)[0].float().numpy()).max() <= 1
+
+
+def test_paper_without_weights_is_an_error(tmp_path):
+    assert choose_weights("realtime", None) == SHIPPED_WEIGHTS
+    with pytest.raises(InputError, match="ships without weights"):
+        choose_weights("paper", None)
+    with pytest.raises(InputError, match="holds the realtime network"):
+        choose_weights("paper", SHIPPED_WEIGHTS)
+    save_network(stirred("paper"), tmp_path / "w")
+    assert choose_weights("paper", tmp_path / "w") == choose_weights("realtime", tmp_path / "w") == tmp_path / "w"
+
+
+@pytest.mark.parametrize(
+    ("metadata", "message"),
+    [
+        (None, "format version"),
+        ({"format_version": "1", "architecture": '{"network": "paper", "width": 0.125}'}, "do not fit"),
+        ({"format_version": "1", "architecture": '{"network": "paper", "width": 1000}'}, "do not fit"),
+    ],
+)
+def test_a_foreign_file_is_refused(metadata, message, tmp_path):
+    save_file(load_file(SHIPPED_WEIGHTS), tmp_path / "w", metadata)
+    with pytest.raises(InputError, match=message):
+        load_network(tmp_path / "w")
