@@ -1,0 +1,111 @@
+"""From stored examples to a batch: a crop, a symmetry of the square, and the flaws of real cameras."""
+
+import random
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from a2of_stream.model.layers import luma
+from a2of_stream.training.chance import Chance
+from a2of_stream.training.examples import Examples
+
+
+class Batch(NamedTuple):
+    """One true frame for each pair, in the terms of `model.network.Network`."""
+
+    i0: Tensor
+    i1: Tensor
+    target: Tensor
+    whole: Tensor
+    before: Tensor
+    tau: Tensor
+    pair_flow: Tensor  # (B, 4, H/2, W/2): 0→1 and 1→0
+    tau_flow: Tensor  # (B, 4, H/2, W/2): τ→0 and τ→1
+    rendered: Tensor  # (B, 1, 1, 1): 1 where the flows are known
+
+
+def unpack(examples: Examples, target: int = 0) -> Batch:
+    i0, i1, truth = (examples.frames[:, k] * (1 / 255) for k in (0, 1, 2 + target))
+    scale = i0.new_tensor([1, 1, 1 / 255, 1 / 255]).view(4, 1, 1)
+    whole, before = (examples.events[:, k].float() * scale for k in (0, 1 + target))
+    flows = (examples.flows[:, k].float() for k in (0, 1 + target))
+    tau, rendered = (x.float().view(-1, 1, 1, 1) for x in (examples.tau[:, target], examples.rendered))
+    return Batch(i0, i1, truth, whole, before, tau, *flows, rendered=rendered)  # type: ignore[misc]
+
+
+def _view(example: Examples, size_px: int, rng: random.Random) -> Examples:
+    """A square of one example with one of its true frames, turned or mirrored."""
+    k = rng.randrange(example.tau.shape[1])
+    top, left = (rng.randint(0, (side - size_px) // 2) for side in example.frames.shape[3:])
+    flips, transpose = [axis for axis in (-1, -2) if rng.random() < 0.5], rng.random() < 0.5
+
+    def cut(maps: Tensor, slots: list[int], per_cell: int) -> Tensor:
+        side = size_px // 2 * per_cell
+        maps = maps.narrow(-2, top * per_cell, side).narrow(-1, left * per_cell, side)
+        maps = torch.stack([maps[:, slot] for slot in slots], 1).flip(flips)
+        return maps.mT if transpose else maps
+
+    flows = cut(example.flows, [0, 1 + k], 1)
+    flows = flows * flows.new_tensor([-1 if axis in flips else 1 for axis in (-1, -2, -1, -2)]).view(4, 1, 1)
+    frames, events = cut(example.frames, [0, 1, 2 + k], 2), cut(example.events, [0, 1 + k], 2)
+    flows = flows[:, :, [1, 0, 3, 2]] if transpose else flows
+    return Examples(frames, events, example.tau[:, k : k + 1], flows, example.rendered)
+
+
+def augment(examples: Sequence[Examples], size_px: int, seed: int) -> Batch:
+    """Each of `examples` holds one pair."""
+    rng = random.Random(seed)
+    return degrade(unpack(Examples.join([_view(x, size_px, rng) for x in examples])), seed)
+
+
+def degrade(batch: Batch, seed: int) -> Batch:
+    chance = Chance(len(batch.tau), seed, batch.tau.device)
+    seen = _coverage(batch.whole.shape[2], batch.whole.shape[3], chance)
+    batch = _film(batch, chance)
+    # Counts that a calibration has resampled are shared between neighbours.
+    share = chance.flag(0.15, 1, 1, 1) * chance.uniform(0.2, 0.5, 1, 1, 1) * seen.new_tensor([1, 1, 0, 0]).view(4, 1, 1)
+    whole, before = batch.whole, batch.before
+    for axis, way in enumerate((1, -1) if seed % 2 else (-1, 1), 2):
+        whole, before = (torch.lerp(x, x.roll(way, axis), share) for x in (whole, before))
+    return batch._replace(whole=whole * seen, before=before * seen)
+
+
+def _film(batch: Batch, chance: Chance) -> Batch:
+    """Rendered frames get exposure, fixed-pattern noise and grain. The true frame gets all but the grain."""
+    size, each = batch.i0.shape[2:], (1, 1, 1, 1)
+    rendered, grey = batch.rendered[:, None], chance.flag(0.4, *each)
+    frames = torch.stack([batch.i0, batch.i1, batch.target], 1)
+    saturation = (1 - grey) * (1 - rendered * chance.uniform(-0.6, 0.7, *each).clamp(min=0))
+    frames = torch.lerp(luma(frames.flatten(0, 1)).unflatten(0, (-1, 3)), frames, saturation)
+    gain = chance.spread(0.65, 1.5, *each) * (1 - chance.flag(0.3, *each) * chance.uniform(0.3, 0.85, *each))
+    pattern = chance.noise(1, 1, *size) + chance.normal(1, 1, 1, size[1]) * chance.uniform(0, 0.7, *each)
+    pattern = pattern * (chance.flag(0.35, *each) * chance.spread(0.001, 0.012, *each) * rendered)
+    frames = torch.addcmul(pattern, frames, gain**rendered)
+
+    grain = torch.lerp(
+        chance.noise(2, 3, *size), chance.noise(2, 1, *size), grey.maximum(chance.uniform(0.2, 0.9, *each))
+    )
+    softness = chance.flag(0.5, *each) * chance.uniform(0, 1, *each)  # from demosaicing and resampling
+    for axis in (-1, -2):
+        grain = torch.addcmul(grain, grain.roll(1, axis), softness) / (1 + softness**2).sqrt()
+    shot = torch.lerp(
+        torch.ones_like(grey), (frames[:, :2].clamp(min=0) * 2.5 + 0.1).sqrt(), chance.uniform(0, 1, *each)
+    )
+    ends = torch.addcmul(frames[:, :2], grain * shot, chance.spread(0.001, 0.025, *each) * rendered)
+    i0, i1 = ((ends.clamp(0, 1) * 255).round() / 255).unbind(1)
+    return batch._replace(i0=i0, i1=i1, target=frames[:, 2].clamp(0, 1))
+
+
+def _coverage(height: int, width: int, chance: Chance) -> Tensor:
+    """1 where events arrive. A sensor may be dead, see only a part of the frame, or have coarser pixels than it."""
+    each = (1, 1, 1)
+    y, x = torch.arange(height, device=chance.device)[:, None], torch.arange(width, device=chance.device)
+    gaps, lean = chance.flag(0.18, *each) * chance.spread(0.03, 0.5, *each), chance.normal(*each) * 0.02
+    rows, columns = ((a + b * lean) * gaps + chance.uniform(0, 1, *each) for a, b in ((y, x), (x, -y)))
+    angle = chance.uniform(0, 6.3, *each)
+    beyond = (x / width - 0.5) * angle.cos() + (y / height - 0.5) * angle.sin() > chance.uniform(-0.3, 0.3, *each)
+    return (
+        (rows % 1 >= gaps) * (columns % 1 >= gaps) * (1 - beyond * chance.flag(0.06, *each)) * chance.flag(0.94, *each)
+    )

@@ -1,0 +1,104 @@
+"""A recipe's data. The last tenth of the photographs, and of each piece of footage, is kept for validation."""
+
+import functools
+import hashlib
+import random
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save
+from tqdm import tqdm
+
+from a2of_stream.errors import InputError
+from a2of_stream.sources.recordings import open_recording
+from a2of_stream.training.augment import Batch, augment
+from a2of_stream.training.examples import Examples
+from a2of_stream.training.footage import keep_at_random, recorded_examples, simulated_example
+from a2of_stream.training.recipe import Recipe
+from a2of_stream.training.scenes import Scenes
+from a2of_stream.training.skipping import skipped_pairs
+from a2of_stream.training.textures import pictures_in
+from a2of_stream.whole_file import write_whole
+
+SHARD_SCENES = 50
+VALIDATION_SEED = 10**9  # beyond the number of any training scene
+
+Draw = Callable[[int, int], list[Examples]]  # from a count and a seed
+
+
+def draw_from(pool: list[Examples], count: int, seed: int) -> list[Examples]:
+    return random.Random(seed).choices(pool, k=count)
+
+
+def _render(scenes: Scenes, count: int, seed: int) -> list[Examples]:
+    at_once = 1 if torch.device(scenes.device).type == "cpu" else 25  # one scene fits a CPU's cache
+    return [x for n in range(0, count, at_once) for x in scenes(min(at_once, count - n), seed + n).each()]
+
+
+class Data:
+    """What process `rank` of `processes` trains on. A batch depends on nothing but its seed."""
+
+    def __init__(self, recipe: Recipe, device: torch.device, rank: int = 0, processes: int = 1) -> None:
+        self._recipe, self._device = recipe, device
+        self._draws: dict[str, Draw] = {}
+        self.validation: dict[str, list[Examples]] = {}
+        for kind, paths in (("videos", recipe.data.videos), ("recordings", recipe.data.recordings)):
+            if paths:
+                parts = [self._split_footage(path, simulate=kind == "videos") for path in paths]
+                self._draws[kind] = functools.partial(draw_from, [x for train, _ in parts for x in train])
+                self.validation[kind] = keep_at_random(
+                    (x for _, held in parts for x in held), recipe.validation_pairs, 0
+                )
+        if recipe.data.photos:
+            photos = pictures_in(recipe.data.photos)
+            if len(photos) < 2:
+                raise InputError(f"{recipe.data.photos} must hold at least two pictures: some are kept for validation")
+            cut = -max(1, len(photos) // 10)
+            train, held = (
+                Scenes(part, recipe.data.size_px, recipe.data.speed_px, device) for part in (photos[:cut], photos[cut:])
+            )
+            self._draws["scenes"] = functools.partial(_render, train)
+            if recipe.data.scenes:
+                pool = list(self._stored_scenes(train, recipe.data.scenes, rank, processes))
+                self._draws["scenes"] = functools.partial(draw_from, pool)
+            self.validation["scenes"] = _render(held, recipe.validation_pairs, VALIDATION_SEED) if rank == 0 else []
+
+    def batch(self, count: int, crop_px: int, seed: int, rendered_only: bool = False) -> Batch:
+        rng = random.Random(seed)
+        kinds = rng.choices(["scenes"] if rendered_only else list(self._draws), k=count)
+        drawn = [x for kind, draw in self._draws.items() for x in draw(kinds.count(kind), rng.getrandbits(60))]
+        return augment([x.to(self._device) for x in drawn], crop_px, rng.getrandbits(60))
+
+    def _stored_scenes(self, scenes: Scenes, count: int, rank: int, processes: int) -> Iterator[Examples]:
+        """Each process has its own shards. They are mapped from disk, so they need not fit in memory."""
+        settings = [(path.name, path.stat().st_size) for path in scenes.photos], scenes.size_px, scenes.speed_px
+        key = hashlib.sha256(repr((settings, self._recipe.seed)).encode()).hexdigest()[:12]
+        folder = (self._recipe.cache or self._recipe.output) / f"scenes-{key}"
+        folder.mkdir(parents=True, exist_ok=True)
+        shards = range(rank, max(processes, -(-count // SHARD_SCENES)), processes)
+        for shard in tqdm(shards, "scenes", disable=True if rank else None, leave=False):
+            path = folder / f"{shard:05}.safetensors"
+            if not path.exists():
+                rendered = _render(scenes, SHARD_SCENES, (self._recipe.seed << 32) + shard * SHARD_SCENES)
+                write_whole(path, save(Examples.join(rendered).to("cpu")._asdict()))
+            yield from Examples(**load_file(path)).each()
+
+    def _split_footage(self, path: Path, simulate: bool) -> tuple[list[Examples], list[Examples]]:
+        data = self._recipe.data
+        if simulate:
+            pairs = skipped_pairs(open_recording(path, frame_rate=1000).frames(), data.skip)
+            examples = ((n, simulated_example(pair, data.size_px, n)) for n, pair in enumerate(pairs))
+        else:
+            recording = open_recording(path)
+            recording.require_frames_and_events()
+            if recording.frame_format is None or recording.sensor_size != recording.frame_format[:2]:
+                raise InputError(f"{path}: the events are not on the frames' grid; `a2of-stream adapt` can align them")
+            pairs = skipped_pairs(recording.packets(), data.skip)
+            examples = ((n, x) for n, pair in enumerate(pairs) for x in recorded_examples(pair, data.size_px, n))
+        kept = keep_at_random(examples, data.most_pairs, self._recipe.seed)
+        numbers = sorted({n for n, _ in kept})
+        if len(numbers) < 2:
+            raise InputError(f"{path} is too short: two pairs at skip {data.skip} take {2 * data.skip + 3} frames")
+        first_held = numbers[-max(1, len(numbers) // 10)]
+        return [x for n, x in kept if n < first_held], [x for n, x in kept if n >= first_held]

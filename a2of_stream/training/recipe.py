@@ -1,0 +1,108 @@
+"""The schema of a training recipe."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, model_validator
+
+from a2of_stream.errors import InputError
+from a2of_stream.model.architecture import Architecture
+from a2of_stream.settings import Settings, SettingsPath, read_yaml, validate
+
+Weight = Annotated[float, Field(ge=0)]
+Side = Annotated[int, Field(ge=32, le=2048, multiple_of=32)]
+Count = Annotated[int, Field(ge=1, le=10**9)]
+
+
+class LossWeights(Settings):
+    # The paper's five.
+    consistency: Weight = 0
+    reconstruction: Weight = 0
+    perceptual: Weight = 0
+    warping: Weight = 0
+    smoothness: Weight = 0
+    log_error: Weight = 0  # weighs easy and hard pictures alike, as a mean PSNR does
+    # These need true flow, which only rendered scenes have.
+    tau_flow: Weight = 0
+    pair_flow: Weight = 0
+
+    def needs_frames(self) -> bool:
+        return any(weight for name, weight in self if name != "pair_flow")
+
+
+class Stage(Settings):
+    """With `pair_flow` as its only loss, a stage runs and trains PWC-Net alone."""
+
+    steps: Count
+    batch: Count = 8  # on each process
+    crop_px: Side = 192
+    optimiser: Literal["muon", "adam"] = "muon"
+    rate: float = Field(default=2e-3, gt=0, le=1)
+    # `linear` holds the rate, then lowers it to 0 over `decay_share` of the steps; `steps` is the paper's.
+    schedule: Literal["linear", "steps"] = "linear"
+    decay_share: float = Field(default=0.6, gt=0, le=1)
+    losses: LossWeights
+
+    @model_validator(mode="after")
+    def _has_a_loss(self) -> "Stage":
+        if not any(weight for _, weight in self.losses):
+            raise ValueError("every loss has the weight 0")
+        return self
+
+    def rate_factor(self, step: int) -> float:
+        done = step / self.steps
+        if self.schedule == "steps":
+            return 0.1 ** int(done / 0.4)
+        return min(1, (step + 1) / min(50, self.steps / 10), (1 - done) / self.decay_share)
+
+
+class Footage(Settings):
+    """Each of a batch's pairs comes from one of these three kinds, all that are given being equally likely."""
+
+    photos: SettingsPath | None = None  # a folder of photographs, for rendered scenes
+    videos: list[SettingsPath] = Field(default_factory=list)  # high-rate videos or image folders; events are simulated
+    recordings: list[SettingsPath] = Field(default_factory=list)  # real frames and events, on one grid
+    scenes: Count | None = None  # render this many once and keep them on disk; without it, each batch is new
+    speed_px: tuple[Annotated[float, Field(gt=0)], Annotated[float, Field(gt=0)]] = (2.0, 60.0)
+    size_px: Side = 192  # of what is rendered, or cut from the footage
+    skip: int = Field(default=7, ge=1, le=63)  # frames of footage between the two that are given
+    most_pairs: Count = 2000  # kept in memory from each video and recording
+
+
+class Recipe(Settings):
+    output: SettingsPath
+    architecture: Architecture = Architecture()
+    start_from: Literal["shipped"] | SettingsPath | None = None
+    data: Footage
+    stages: dict[str, Stage] = Field(min_length=1)
+    seed: int = Field(default=0, ge=0, le=2**20)
+    precision: Literal["auto", "bfloat16", "float16", "float32"] = "auto"
+    compile: bool = False
+    perceptual_weights: SettingsPath | None = None  # of resnet18.a1_in1k, for a host with no network
+    cache: SettingsPath | None = None  # for rendered scenes; `output` unless given
+    checkpoint_steps: Count = 200
+    validation_steps: Count = 1000
+    validation_pairs: Count = 48
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> "Recipe":
+        if not (self.data.photos or self.data.videos or self.data.recordings):
+            raise ValueError("there is nothing to train on: set data.photos, data.videos or data.recordings")
+        has_pwc = self.architecture.network == "realtime" or self.architecture.pwc
+        for name, stage in self.stages.items():
+            if stage.crop_px > self.data.size_px:
+                raise ValueError(f"stages.{name}.crop_px is larger than data.size_px")
+            if stage.losses.pair_flow and not has_pwc:
+                raise ValueError(f"stages.{name}.losses.pair_flow trains PWC-Net, so set architecture.pwc")
+            if not stage.losses.needs_frames() and not self.data.photos:
+                raise ValueError(f"stages.{name} learns from true flow alone, so it needs data.photos")
+        return self
+
+
+def load_recipe(config: Path, assignments: list[str]) -> Recipe:
+    """`config` is a file, or the name of a shipped recipe. Paths start from the working directory."""
+    shipped = Path(__file__).parents[1] / "presets" / "train"
+    if not config.exists() and not (config := shipped / config.name).is_file():
+        names = ", ".join(sorted(path.name for path in shipped.glob("*.yaml")))
+        raise InputError(f"there is no recipe {config.name}; those shipped are {names}")
+    return validate(Recipe, read_yaml(config), config.name, assignments=assignments)

@@ -1,0 +1,14 @@
+# PWC-Net at its published size, on true flow alone. Add a stage like that of realtime.yaml to interpolate with it.
+output: runs/pwc
+architecture:
+  pwc: published
+data:
+  photos:
+  scenes: 3000
+stages:
+  flow:
+    steps: 100000
+    batch: 8
+    crop_px: 192
+    rate: 0.001
+    losses: {pair_flow: 1}

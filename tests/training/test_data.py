@@ -1,0 +1,110 @@
+import random
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from a2of_stream.errors import InputError
+from a2of_stream.model.layers import halve, luma, warp
+from a2of_stream.records import Break, EventBatch, Frame, make_events
+from a2of_stream.settings import validate
+from a2of_stream.training.augment import _view, augment, unpack
+from a2of_stream.training.data import Data
+from a2of_stream.training.footage import keep_at_random
+from a2of_stream.training.recipe import Recipe
+from a2of_stream.training.scenes import Scenes
+from a2of_stream.training.skipping import skipped_pairs
+from a2of_stream.training.textures import pictures_in
+
+
+@pytest.fixture(scope="module")
+def scenes(photos):
+    return Scenes(pictures_in(photos), 96, (5, 8))(6, 1)
+
+
+def data(**footage):
+    stage = {"steps": 1, "crop_px": 32, "losses": {"reconstruction": 1}}
+    values = {"output": "unused", "data": {"size_px": 64, "skip": 3, **footage}, "stages": {"only": stage}}
+    return Data(validate(Recipe, values, None), torch.device("cpu"))
+
+
+def agreement(batch):
+    """The correlation of the events before the true frame with the change up to it."""
+    change, events = luma(batch.target - batch.i0), batch.before[:, :1] - batch.before[:, 1:2]
+    return torch.corrcoef(torch.stack([change.flatten(), events.clamp(-2, 2).flatten()]))[0, 1]
+
+
+def warping_errors(batch, scale=1):
+    journeys = [
+        (batch.i1, batch.pair_flow[:, :2], batch.i0),
+        (batch.i0, batch.pair_flow[:, 2:], batch.i1),
+        (batch.i0, batch.tau_flow[:, :2], batch.target),
+        (batch.i1, batch.tau_flow[:, 2:], batch.target),
+    ]
+    return torch.stack([(warp(halve(a), flow * scale, 2) - halve(b)).abs().mean() for a, flow, b in journeys])
+
+
+def test_true_flows_carry_the_frames_onto_each_other(scenes):
+    batch = augment(scenes.each(), 64, 0)
+    assert all((warping_errors(batch) < warping_errors(batch, scale)).all() for scale in (0, 0.7, 1.4))
+    assert agreement(batch) > 0.2
+
+
+def test_flows_and_events_turn_with_their_scene(scenes):
+    scene = scenes.each()[0]
+    scene = scene._replace(tau=scene.tau[:, :1])
+    views = [unpack(_view(scene, 96, random.Random(seed))) for seed in range(40)]
+    assert len({view.i0.numpy().tobytes() for view in views}) == 8
+    for view in views:
+        assert torch.allclose(warping_errors(view), warping_errors(unpack(scene)), atol=1e-4)
+        assert torch.allclose(agreement(view), agreement(unpack(scene)), atol=1e-4)
+
+
+def test_the_events_before_a_time_are_a_part_of_the_pairs(scenes):
+    batch = unpack(scenes, 1)
+    assert batch.before.any() and (batch.before <= batch.whole).all()
+    assert (batch.before[:, 2:] <= batch.tau + 1 / 255).all()
+    assert torch.equal(batch.whole[:, :2] > 0, batch.whole[:, 2:] > 0)
+
+
+def test_an_image_folder_gets_simulated_events(photos, tmp_path):
+    photo = cv2.imread(str(photos / "0.png"))
+    for n in range(21):
+        cv2.imwrite(str(tmp_path / f"{n}.png"), photo[:80, n : n + 80])
+    footage = data(videos=[tmp_path])
+    assert len(footage.validation["videos"]) == 1
+    batch = footage.batch(8, 32, 0)
+    assert set(batch.tau.flatten().tolist()) <= {0.25, 0.5, 0.75} and not batch.rendered.any()
+    assert agreement(batch) > 0.2
+    with pytest.raises(InputError, match="too short"):
+        data(videos=[tmp_path], skip=15)
+    with pytest.raises(InputError, match="too small"):
+        data(videos=[tmp_path], size_px=96)
+
+
+def test_a_real_recording_gives_its_own_events(recordings):
+    assert agreement(data(recordings=[recordings / "davis346.aedat4"]).batch(8, 64, 0)) > 0.2
+
+
+@given(st.integers(0, 14), st.integers(1, 4), st.integers(0, 14), st.booleans())
+def test_skipped_pairs_own_their_events_and_never_span_a_break(count, skip, broken, overlap):
+    packets = []
+    for n in range(count):
+        times_us = np.arange(10) + 10 * n - 6  # a few come early, as from a reader
+        packets += [EventBatch(make_events(times_us, 0, 0, True), times_us[-1])]
+        packets += [Break("gap")] * (n == broken) + [Frame(np.zeros((1, 1), np.uint8), 10 * n)]
+    pairs = list(skipped_pairs(packets, skip, overlap))
+    runs = (0, min(broken, count)), (broken, count)
+    starts = [n for first, end in runs for n in range(first, end - skip - 1, 1 if overlap else skip + 1)]
+    assert [pair.frame0.t_us for pair in pairs] == [10 * n for n in starts]
+    for frame0, frame1, truths, events in pairs:
+        assert [truth.t_us for truth in truths] == list(range(frame0.t_us + 10, frame1.t_us, 10))
+        assert events["t_us"].tolist() == list(range(frame0.t_us + 1, frame1.t_us + 1))
+
+
+def test_a_random_choice_keeps_order_and_reaches_the_end():
+    kept = keep_at_random(range(1000), 50, 0)
+    assert kept == sorted(set(kept)) and len(kept) == 50 and 400 < np.mean(kept) < 600
