@@ -56,7 +56,7 @@ def prepared_pairs(recording: Recording, settings: Processing, skip: int) -> tup
     """Pairs on the events' clock, with their frames on the output's grid."""
     if not 1 <= skip <= MOST_SKIP:
         raise InputError(f"--skip must be from 1 to {MOST_SKIP}, and is {skip}")
-    geometry, packets = prepared_packets(cast(Recording, _InputsOnly(recording, skip)), settings)
+    geometry, packets = prepared_packets(cast(Recording, _InputsOnly(recording, skip)), settings, skip + 1)
 
     def pairs() -> Iterator[SkippedPair]:
         stamped = skipped_pairs((packet for packet in recording.packets() if not isinstance(packet, EventBatch)), skip)

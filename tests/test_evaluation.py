@@ -5,9 +5,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+import torch
 
-from a2of_stream import Interpolator, open_recording
+from a2of_stream import Frame, Interpolator, open_recording
 from a2of_stream.cli import main
+from a2of_stream.model.architecture import Architecture
+from a2of_stream.model.weights import build_network, load_network, save_network
 from a2of_stream.sources.event_sensor import simulate_events
 from a2of_stream.training.metrics import psnr_db
 
@@ -80,6 +83,15 @@ def test_the_report_shows_the_worst_frames_and_replaces_nothing(clip, tmp_path, 
     assert main(command) == 2 and "--overwrite" in capsys.readouterr().err
 
 
+def test_the_paper_network_runs_through_the_commands(clip, tmp_path, capsys):
+    save_network(build_network(Architecture(network="paper", width=0.125)), tmp_path / "paper")
+    untrained = scores(capsys, clip, "--set", "network=paper", "--weights", tmp_path / "paper")["mean"]["all"]
+    assert untrained["a2of"]["psnr_db"] == pytest.approx(untrained["blend"]["psnr_db"], abs=0.02)
+    adapt = ["adapt", clip, "--weights", tmp_path / "paper", "--output", tmp_path / "mine", "--steps", 2]
+    assert main([*map(str, adapt), "--scale", "0.5"]) == 0
+    assert load_network(tmp_path / "mine").architecture.network == "paper"
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -87,8 +99,53 @@ def test_the_report_shows_the_worst_frames_and_replaces_nothing(clip, tmp_path, 
         ("evaluate CLIP --skip 24", "needs 26 frames"),
         ("evaluate CLIP --set network=paper", "ships without weights"),
         ("evaluate CLIP --report CLIP/images/page.html", "inside it"),
+        ("adapt CLIP --output OUT --skip 12", "needs 27 frames"),
+        ("adapt CLIP --output OUT --steps 0", "--steps must be"),
+        ("adapt CLIP --output OUT --scale 0.3", "too small"),
     ],
 )
 def test_bad_input_is_refused(clip, tmp_path, capsys, arguments, message):
     assert main([x.replace("CLIP", str(clip)).replace("OUT", str(tmp_path / "w")) for x in arguments.split()]) == 2
     assert message in capsys.readouterr().err and not any(tmp_path.iterdir())
+
+
+def test_adapting_to_a_strange_sensor_wins(tmp_path, capsys):
+    strange = film(tmp_path / "clip", swap_polarity=True)
+    assert main(["adapt", str(strange), "--output", str(tmp_path / "w"), "--steps", "15", "--rate", "0.001"]) == 0
+    assert "adapted weights" in capsys.readouterr().out
+    late = strange, "--start", 0.016
+    before, after = (scores(capsys, *late, *x)["mean"]["all"]["a2of"] for x in ([], ["--weights", tmp_path / "w"]))
+    assert after["psnr_db"] > before["psnr_db"] + 0.5
+
+
+def test_adapting_keeps_the_old_weights_when_it_loses(clip, tmp_path, capsys):
+    assert main(["adapt", str(clip), "--output", str(tmp_path / "w"), "--steps", "2", "--rate", "0.5"]) == 0
+    assert "did not win" in capsys.readouterr().out
+    assert all(map(torch.equal, load_network(tmp_path / "w").parameters(), load_network().parameters()))
+
+
+@pytest.mark.parametrize("channels", [(), (3,)])
+@pytest.mark.parametrize(("brightness", "noise"), [(12, 0), (30, 4), (128, 2), (255, 0)])
+def test_a_still_scene_does_not_flicker(brightness, noise, channels):
+    scene = np.dstack([TEXTURE, TEXTURE[::-1], TEXTURE[:, ::-1]]) if channels else TEXTURE
+    grain = np.random.default_rng(0).normal(0, noise, (2, *scene.shape))
+    first, second = (scene * brightness + grain).round().clip(0, 255).astype(np.uint8)
+    made = Interpolator(backend="torch")(Frame(first, 0), Frame(second, 8000), [], [1000, 4000])
+    assert all(abs(image.mean() - (first.mean() + second.mean()) / 2) < 0.5 for image in made)
+
+
+def test_on_the_davis_clip_the_shipped_weights_beat_rife_by_using_events(recordings, capsys):
+    clip = recordings / "davis346.aedat4"
+    ours, withheld = (scores(capsys, clip, *x)["mean"]["all"] for x in ([], ["--withhold-events"]))
+    assert ours["blend"]["psnr_db"] == pytest.approx(31.95, abs=0.02)
+    assert ours["a2of"]["psnr_db"] > 36.59  # RIFE 4.0
+    assert ours["blend"]["psnr_db"] < withheld["a2of"]["psnr_db"] < ours["a2of"]["psnr_db"] - 1
+
+
+def test_the_documented_commands_run(clip, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    commands = re.findall(r"^a2of-stream (.*)", (DOCS / "evaluation.md").read_text(), re.MULTILINE)
+    assert len(commands) == 6
+    for name, _, *flags in map(str.split, commands):
+        assert main([name, str(clip), *flags, *EAGER, "--scale", "0.5", *["--steps", "1"] * (name == "adapt")]) == 0
+    assert {path.name for path in tmp_path.iterdir()} == {"worst.html", "mine.safetensors", "slow.mp4"}

@@ -29,7 +29,7 @@ COMMANDS: dict[str, str] = {
 
     "doctor": "check this machine, a rig or a recording, and say what to do",
 
-    # adapt
+    "adapt": "fit the network to your own cameras",
 }  # fmt: skip
 
 

@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> None:
     settings = scoring_settings(arguments)
     recordings = [open_from_arguments(path, arguments) for path in arguments.recordings]
     for recording in recordings:
-        recording.require_frames_and_events()
+        recording.require_frames_and_events(check_clocks=False)
     inputs = [path for recording in recordings for path in recording.inputs]
     report = arguments.report and check_new_file(arguments.report, arguments.overwrite, inputs)
 

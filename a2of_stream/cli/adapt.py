@@ -1,0 +1,30 @@
+import argparse
+from pathlib import Path
+
+from a2of_stream.cli.evaluate import add_scoring_options, scoring_settings
+from a2of_stream.cli.recording_options import open_from_arguments
+from a2of_stream.whole_file import check_new_file
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("recording", metavar="RECORDING", help="a file or a folder, from your own cameras")
+    parser.add_argument("--output", type=Path, required=True, metavar="FILE", help="such as mine.safetensors")
+    parser.add_argument("--overwrite", action="store_true", help="replace an earlier output")
+    parser.add_argument("--steps", type=int, default=300, metavar="N", help="of training (default: 300)")
+    parser.add_argument("--rate", type=float, default=3e-4, metavar="R", help="the learning rate (default: 0.0003)")
+    add_scoring_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    settings = scoring_settings(arguments)
+    recording = open_from_arguments(arguments.recording, arguments)
+    output = check_new_file(arguments.output, arguments.overwrite, recording.inputs)
+
+    from a2of_stream.adaptation import adapt  # late: torch is slow to import
+    from a2of_stream.model.weights import choose_weights, load_network, save_network
+
+    network = load_network(choose_weights(settings.network, settings.weights))
+    outcome = adapt(network, recording, settings, arguments.skip, arguments.steps, arguments.rate)
+    save_network(outcome.network, output)
+    print(f"on the part that was not trained on: {outcome.before_db:.2f} dB before, {outcome.after_db:.2f} dB after")
+    print(f"{output} holds the {'adapted weights' if outcome.won else 'old weights, since the new ones did not win'}")
