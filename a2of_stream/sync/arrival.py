@@ -103,7 +103,7 @@ def _fit(times_us: NDArray[np.float64], period_us: float) -> Beat | None:
         if len(set(x)) < 0.8 * inside:  # they came in bunches
             return None
         period_us = float((x - x.mean()) @ (y - y.mean()) / ((x - x.mean()) ** 2).sum())
-    if arc > PUNCTUAL_SHARE - 2.2 / math.sqrt(count):  # chance alone would give such an arc
+    if arc > PUNCTUAL_SHARE - 3.2 / math.sqrt(count):  # chance alone would give such an arc
         return None
     return Beat(
         float(y.mean() - x.mean() * period_us),

@@ -23,7 +23,7 @@ class Arrived:
     counted: bool
     compared: bool = False  # with the events
     t_us: int | None = None  # once that is known
-    doubted: bool = False  # it rests on arrival alone, where frames have been late
+    doubts: int = 0  # if it rests on arrival alone: how many frames must yet follow in step to bear it out
 
 
 class Measurement(NamedTuple):

@@ -18,6 +18,7 @@ from a2of_stream.sync.settings import SyncSettings
 
 log = logging.getLogger(__name__)
 
+DOUBTS = 2  # frames in step that bear out a time which rests on arrival alone
 PATIENCE_FRAMES = 300  # without a lock, before the user is told
 SILENCE_US = 250_000  # how long a frame waits for the event sensor
 NOT_LOCKED, UNCERTAIN, NO_EVENTS = "clocks not locked", "uncertain time", "events missing"
@@ -130,7 +131,8 @@ class FrameTimer:
         if self._unlocked_frames == PATIENCE_FRAMES:
             log.warning(
                 "the two cameras' clocks are not locked yet. Move something before both; if that does not help, "
-                "check the calibration with `a2of-stream doctor`, or raise sync.search_ms"
+                "check the calibration with `a2of-stream doctor`, or raise sync.search_ms. "
+                "Frames that arrive very unevenly need a trigger wire"
             )
 
     def _catch_up(self, frame: Arrived) -> None:
@@ -197,7 +199,8 @@ class FrameTimer:
         bridged = lock.follows_sure_frame(frame)
         if len(fitting_us) == 1 and lock.sure:
             in_step = on_time and abs((frame.host_us - lock.sure[-1].host_us) / lock.interval_us - 1) < 0.5
-            return self._accept(frame, fitting_us[0], doubted=lock.sure[-1].doubted and not in_step)
+            doubts = lock.sure[-1].doubts
+            return self._accept(frame, fitting_us[0], doubts and (doubts - 1 if in_step else DOUBTS))
         if bridged and not frame.compared:
             if lock.exposures.until_us < fitting_us[-1] and not at_once:
                 return None
@@ -210,7 +213,7 @@ class FrameTimer:
             return self._accept(frame, fitting_us[0])
         if beat and on_time:
             # It could still be late by a whole interval, and the next one lost or later yet.
-            return self._accept(frame, fitting_us[-1], doubted=beat.stalls)
+            return self._accept(frame, fitting_us[-1], DOUBTS if beat.stalls else 0)
         return Timing(fitting_us[0] if bridged else fitting_us[-1], UNCERTAIN)
 
     def _ask_events(self, frame: Arrived, candidates_us: list[int]) -> int | None:
@@ -221,11 +224,11 @@ class FrameTimer:
         events = lock.history.between(sure[0][0], candidates_us[-1])
         return best_end(events, sure[0], sure[1], frame.view, candidates_us)
 
-    def _accept(self, frame: Arrived, t_us: int, doubted: bool = False) -> Timing:
+    def _accept(self, frame: Arrived, t_us: int, doubts: int = 0) -> Timing:
         sure = self._lock.sure
         if sure and (last := sure[-1]).t_us is not None:
             lost = round((t_us - last.t_us) / self._lock.interval_us) - (frame.arrival - last.arrival)
             self.losses.update({"frames lost by the camera": lost} if lost > 0 else {})
-        frame.t_us, frame.doubted = t_us, doubted
+        frame.t_us, frame.doubts = t_us, doubts
         sure.append(frame)
-        return Timing(t_us, UNCERTAIN if doubted else None)
+        return Timing(t_us, UNCERTAIN if doubts else None)

@@ -50,7 +50,7 @@ class Lock:
     @property
     def wired(self) -> bool:
         period_us, beat = self.exposures.period_us, self.cadence.beat
-        return period_us is not None and (beat is None or abs(period_us / beat.period_us - 1) < 0.05)
+        return period_us is not None and (beat is None or abs(period_us / beat.period_us - 1) < 0.01)
 
     @property
     def holds(self) -> bool:
@@ -79,6 +79,8 @@ class Lock:
         had_beat = self.cadence.beat is not None
         self.recent.append(frame)
         self.cadence.see(frame.host_us)
+        if self.starts_rising is not None and self.exposures.period_us and not self.wired:
+            self.cadence.beat = None  # a wire that the data have confirmed outranks a beat, which can be chance
         interval_us = (self.wired and self.exposures.period_us) or self.cadence.interval_us or self.interval_us
         if self._locked and self.cadence.beat and abs(interval_us / self.interval_us - 1) > 0.1:
             self.unlock()

@@ -53,6 +53,7 @@ def test_ten_minutes_on_a_wire_with_losses_and_stalls():
         {"delay": 3.0, "inverted": True},
         {"delay": 0.15, "stalls": 1.0},  # each frame has its own delay, of up to three intervals
         {"delay": 0.15, "stalls": 1.0, "counter": True},
+        {"delay": 1.77, "jitter": 1.0, "stalls": 0.15, "seed": 16},  # arrivals that seem to have a beat by chance
         {"jitter": 0.7, "doubled_edges": 0.3},
         {"exposure_us": INTERVAL_US // 2, "inverted": True, "tells_exposure": True},
         {"exposure_us": INTERVAL_US - 30},
