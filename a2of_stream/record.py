@@ -46,7 +46,9 @@ def record(rig: Rig, path: Path, duration_s: float | None = None, overwrite: boo
                     recorder.write_all(packets)
                     if recorder.failure:
                         break
-        recorder.lost.update({f"{cause} in capture": count for cause, count in (+cameras.losses).items()})
+        recorder.lost.update(cameras.supervisor.losses)
+        for cause, count in (+cameras.clock.losses).items():
+            log.info("%d %s", count, cause)
     return recorder
 
 

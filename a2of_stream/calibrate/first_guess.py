@@ -1,6 +1,7 @@
 """A rough map from nothing: any zoom, any turn, mirrored or not, and either polarity."""
 
 from collections.abc import Iterator
+from functools import cache
 from itertools import product
 
 import cv2
@@ -21,6 +22,7 @@ Features = tuple[Points, NDArray[np.float32]]
 class FirstGuess:
     def __init__(self, samples: list[Sample]) -> None:
         self._samples = sorted(samples, key=lambda sample: -sample.changed_share)[:MOST_SAMPLES]
+        self.at = cache(self._guess)
         self._frame_size, self._sensor_size = samples[0].before.image.shape[:2], samples[0].sensor_size
         changes = [detail(sample.frame_change(), _small(self._frame_size)) for sample in self._samples]
         self._frame_features = [
@@ -28,7 +30,7 @@ class FirstGuess:
             for sign, mirror in product((1, -1), (False, True))
         ]
 
-    def at(self, offset_us: float) -> tuple[int, Calibration] | None:
+    def _guess(self, offset_us: float) -> tuple[int, Calibration] | None:
         """The map that most features agree with at this clock offset, and their number."""
         event_features = [
             _features(event_detail(sample, offset_us, _small(self._sensor_size)), self._sensor_size, False)

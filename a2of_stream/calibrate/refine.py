@@ -39,8 +39,10 @@ class Fit:
         return float(np.sqrt(np.nanmean(np.einsum("nip,pq,niq->n", jacobian, self.covariance, jacobian))))
 
 
-def refine(views: Views, events: list[Plane], calibration: Calibration, most_steps: int = 8) -> Fit:
-    """With `most_steps` 0 it only measures."""
+def refine(
+    views: Views, events: list[Plane], calibration: Calibration, most_steps: int = 8, lenses: bool = True
+) -> Fit:
+    """With `most_steps` 0 it only measures. Without `lenses` it moves only the homography."""
     cells = pixel_centres((views.size[0] // CELL_PX + 1, views.size[1] // CELL_PX + 1)).reshape(-1, 2)
     cells = cells * CELL_PX + (CELL_PX - 1) / 2
     fit = None
@@ -56,13 +58,23 @@ def refine(views: Views, events: list[Plane], calibration: Calibration, most_ste
         fit = Fit(calibration, match, np.linalg.inv(normal))
         slope = np.einsum("nip,ni->p", jacobian, pull) - _parameters(calibration) / SPREAD**2
         step = fit.covariance @ slope
-        if not _unfolded(_stepped(calibration, step)):
+        if not (lenses and _unfolded(_stepped(calibration, step))):
             step = np.append(np.linalg.solve(normal[:8, :8], slope[:8]), np.zeros(8))
         if np.abs(jacobian @ step).max() < 0.02:
             break
         calibration = _stepped(calibration, step)
     assert fit
     return fit
+
+
+def without_lenses(calibration: Calibration) -> Calibration:
+    """The homography that comes nearest."""
+    points = shared_points(calibration)
+    homography = cv2.findHomography(points, calibration.to_frame(points))[0] if len(points) > 8 else None
+    if homography is None:
+        return calibration
+    plain = Calibration.aligned(calibration.sensor.size, calibration.frame.size)
+    return plain.model_copy(update={"homography": tuple(map(tuple, homography.tolist()))})
 
 
 def shared_points(calibration: Calibration) -> Points:

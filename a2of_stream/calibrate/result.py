@@ -14,7 +14,7 @@ from a2of_stream.sync.calibration import calibration_yaml
 
 # In pixels of the coarser camera.
 GOOD_ERROR = 0.5
-MOST_ERROR = 3.0
+MOST_ERROR = 2.0
 MOST_PARALLAX = 2.0
 
 BETTER_INPUT = "use the blinking board, or wave the rig in all directions before a sharp, textured scene"

@@ -14,6 +14,7 @@ from a2of_stream.records import Break, EventBatch, EventLoss, Events, Frame, Ima
 MAX_SAMPLES = 20
 MAX_BYTES = 1 << 29
 MARGIN_INTERVALS = 4  # how far the two clocks may be apart
+UNLOCKED_MARGIN_US = 250_000  # a fast camera's frames, timed by their arrival, can be later than that
 MAX_SPAN_INTERVALS = 4  # slow motion is followed over several frames ...
 ENOUGH_CHANGE = 0.04  # ... until this share of the picture has changed
 CLEAR_CHANGE = 0.15  # in log brightness; less may be noise
@@ -59,6 +60,10 @@ class Sample:
         cells = [chunk.cells(self.before.t_us + offset_us, self.after.t_us + offset_us) for chunk in self.chunks]
         counts = np.bincount(np.concatenate(cells), minlength=2 * self.sensor_size[0] * self.sensor_size[1])
         return (counts[1::2] - counts[::2]).astype(np.float32).reshape(self.sensor_size)
+
+    @property
+    def margin_us(self) -> float:
+        return _margin_us(self.after, self.interval_us)
 
     @cached_property
     def offset_range_us(self) -> tuple[float, float]:
@@ -135,16 +140,15 @@ class Sampler:
             self._run = [last]
             if changed_share > 0:
                 self._waiting.append(Sample(first, last, interval_us, changed_share, self._size, []))
-        margin_us = MARGIN_INTERVALS * interval_us
-        while self._waiting and (self._waiting[0].after.t_us + margin_us < self._until_us or len(self._waiting) > 32):
+        margin_us = _margin_us(last, interval_us)
+        while self._waiting and (self._waiting[0].after.t_us + margin_us < self._until_us or len(self._waiting) > 64):
             self._keep(self._waiting.popleft())
         needed_us = (self._waiting[0].before if self._waiting else first).t_us - margin_us
         while self._chunks and self._chunks[0].end_us < needed_us:
             self._chunks.popleft()
 
     def _keep(self, sample: Sample) -> None:
-        margin_us = MARGIN_INTERVALS * sample.interval_us
-        start_us, end_us = sample.before.t_us - margin_us, sample.after.t_us + margin_us
+        start_us, end_us = sample.before.t_us - sample.margin_us, sample.after.t_us + sample.margin_us
         sample.chunks = [chunk for chunk in self._chunks if chunk.end_us >= start_us and chunk.start_us <= end_us]
         if sample.chunks:
             self._samples.append(sample)
@@ -155,6 +159,10 @@ class Sampler:
     def _held_bytes(self) -> int:
         chunks = {chunk for sample in self._samples for chunk in sample.chunks}
         return sum(chunk.nbytes for chunk in chunks) + sum(2 * sample.after.image.nbytes for sample in self._samples)
+
+
+def _margin_us(frame: Frame, interval_us: float) -> float:
+    return max(MARGIN_INTERVALS * interval_us, UNLOCKED_MARGIN_US if frame.degraded else 0)
 
 
 def _worth(neighbours: tuple[Sample, Sample]) -> float:

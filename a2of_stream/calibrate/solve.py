@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 
 from a2of_stream.calibrate.first_guess import FirstGuess
-from a2of_stream.calibrate.refine import Fit, distance_px, refine, shared_points
+from a2of_stream.calibrate.refine import Fit, distance_px, refine, shared_points, without_lenses
 from a2of_stream.calibrate.samples import MARGIN_INTERVALS, Sample
 from a2of_stream.calibrate.views import Views, frame_px_per_sensor_px
 from a2of_stream.errors import InputError
@@ -15,6 +15,8 @@ from a2of_stream.sync.calibration import Calibration
 
 COARSE_PX, MEDIUM_PX, FINE_PX = 120, 260, 700
 LEAST_MATCH = 0.3
+MOST_STARTS, MOST_CLIMBS = 3, 24
+MOST_GUESSES = 25  # of offsets below 0
 FLAT = 0.004  # a loss of match, one interval away, below which the data does not tell the offset
 PROBE_INTERVALS = 0.1  # the most that a sensor's lag leaves unknown of a measured offset
 
@@ -43,43 +45,74 @@ def solve(samples: list[Sample], start: Calibration | None = None) -> Solution:
     if not samples:
         raise NoMatch("nothing moves or blinks in the frames while there are events")
     interval_us = sorted(sample.interval_us for sample in samples)[len(samples) // 2]
-    offset_us, calibration = _best_start(samples, interval_us, start)
-    calibration, found_us = _find_offset(samples, calibration, offset_us, interval_us)
+    climbs = [_climb(samples, *rough, interval_us) for rough in _starts(samples, interval_us, start)]
+    fit, found_us, used = max(climbs, key=lambda climb: abs(climb[0].match), default=(None, None, samples))
     offset_us = found_us or 0.0
-    used = [sample for sample in samples if sample.covers(offset_us)] or samples
-    fit = _settle(used, calibration, offset_us, COARSE_PX, MEDIUM_PX, FINE_PX)
-    _check(fit)
+    fit = _check(_settle(used, _check(fit).calibration, offset_us, FINE_PX))
     unlocked = found_us is None and any(sample.after.degraded for sample in used)
     probe = _settle(used, fit.calibration, offset_us + PROBE_INTERVALS * interval_us, FINE_PX)
     # The offset is in doubt as far as the mismatch stays within a tenth of its least.
     doubt = math.sqrt(0.1 * (1 - abs(fit.match)) / max(abs(fit.match) - abs(probe.match), 1e-9))
     doubt = MARGIN_INTERVALS / PROBE_INTERVALS if unlocked else min(doubt, 1)
     error_px = math.hypot(fit.uncertainty_px(), doubt * distance_px(fit.calibration, probe.calibration))
+    fit = _simplest(fit, used, offset_us)
     return Solution(
         fit.calibration, abs(fit.match), fit.match < 0, None if found_us is None else round(found_us), error_px, used
     )
 
 
-def _best_start(samples: list[Sample], interval_us: float, start: Calibration | None) -> tuple[float, Calibration]:
-    offsets_us = [step * interval_us for step in sorted(range(-MARGIN_INTERVALS, MARGIN_INTERVALS + 1), key=abs)]
-    guess = FirstGuess(samples)
-    found = [(*result, offset_us) for offset_us in offsets_us if (result := guess.at(offset_us))]
-    starts = [(offset_us, rough) for _, rough, offset_us in sorted(found, key=lambda result: -result[0])[:2]]
+def _simplest(fit: Fit, samples: list[Sample], offset_us: float) -> Fit:
+    """Lens terms that the data does not call for only bend the map where nothing moved."""
+    views = Views(samples, fit.calibration, FINE_PX)
+    plain = refine(views, views.events(offset_us), without_lenses(fit.calibration), lenses=False)
+    as_good = 1 - abs(plain.match) < 1.05 * (1 - abs(fit.match))
+    return plain if as_good and distance_px(fit.calibration, plain.calibration) < 2 * fit.uncertainty_px() else fit
+
+
+def _starts(samples: list[Sample], interval_us: float, start: Calibration | None) -> list[tuple[Calibration, float]]:
+    """Rough maps with their offsets. There can be several: a wheel looks the same a spoke later, or a spoke turned."""
+    margin_us = max(MARGIN_INTERVALS * interval_us, *(sample.margin_us for sample in samples))
+    step_us = max(interval_us, margin_us / MOST_GUESSES)
+    # No frame arrives long before it is taken.
+    offsets_us = [step * step_us for step in range(-round(margin_us / step_us), MARGIN_INTERVALS + 1)]
+    first_guess = FirstGuess(samples)
+    votes = [guess[0] if guess else 0 for guess in map(first_guess.at, offsets_us)]
+    peaks = [at for at, count in enumerate(votes) if count >= max(*votes[max(0, at - 1) : at + 2], max(votes) / 4)]
+    peaks = sorted(peaks, key=lambda at: -votes[at])[:MOST_STARTS]
+    starts = []
+    for at in filter(votes.__getitem__, peaks):
+        # Fast things are found only close to their true offset, which may lie between two steps.
+        near_us = [offsets_us[at] + quarters * step_us / 4 for quarters in (-2, -1, 0, 1, 2)]
+        near = [(guess[1], offset_us) for offset_us in near_us if (guess := first_guess.at(offset_us))]
+        starts.append(max(near, key=lambda rough: abs(_settle(samples, *rough, COARSE_PX).match)))
     if start:
         views = Views(samples, start, COARSE_PX)
         matches = [abs(refine(views, views.events(offset_us), start, most_steps=0).match) for offset_us in offsets_us]
-        starts.append((offsets_us[matches.index(max(matches))], start))
-    fits = [(offset_us, _settle(samples, rough, offset_us, COARSE_PX, MEDIUM_PX)) for offset_us, rough in starts]
-    offset_us, fit = max(fits, key=lambda result: abs(result[1].match), default=(0.0, None))
-    return offset_us, _check(fit).calibration
+        starts.append((start, offsets_us[matches.index(max(matches))]))
+    fits = [(_settle(samples, rough, offset_us, COARSE_PX, MEDIUM_PX), offset_us) for rough, offset_us in starts]
+    distinct: list[tuple[Calibration, float]] = []
+    for fit, offset_us in sorted(fits, key=lambda found: -abs(found[0].match)):
+        if _matches(fit) and all(
+            distance_px(fit.calibration, other) > other.frame.width / 100 for other, _ in distinct
+        ):
+            distinct.append((fit.calibration, offset_us))
+    return distinct
+
+
+def _climb(
+    samples: list[Sample], calibration: Calibration, offset_us: float, interval_us: float
+) -> tuple[Fit, float | None, list[Sample]]:
+    calibration, found_us = _find_offset(samples, calibration, offset_us, interval_us)
+    used = [sample for sample in samples if sample.covers(found_us or 0)] or samples
+    return _settle(used, calibration, found_us or 0, COARSE_PX, MEDIUM_PX), found_us, used
 
 
 def _find_offset(
     samples: list[Sample], calibration: Calibration, offset_us: float, interval_us: float
 ) -> tuple[Calibration, float | None]:
     """Climbs in halving steps, fitting the map anew at each offset."""
-    step_us, start, heading = interval_us, calibration, 0
-    for _ in range(4 * MARGIN_INTERVALS):
+    step_us, between_us, start, heading = interval_us, 0.0, calibration, 0
+    for _ in range(MOST_CLIMBS):
         offsets_us = offset_us - step_us, offset_us, offset_us + step_us
         if used := [sample for sample in samples if all(map(sample.covers, offsets_us))]:
             sides_px = (COARSE_PX, MEDIUM_PX) if step_us == interval_us else (MEDIUM_PX,)
@@ -90,16 +123,16 @@ def _find_offset(
             way = matches.index(max(matches)) - 1
             calibration = fits[way + 1].calibration
             if way == 0:
-                offset_us += step_us * (earlier - later) / (2 * (earlier + later - 2 * now) - 1e-12)
+                between_us = step_us * (earlier - later) / (2 * (earlier + later - 2 * now) - 1e-12)
             elif way == -heading:  # each of two offsets prefers the other, on its own samples
-                offset_us += way * step_us / 2
+                offset_us, between_us = offset_us + way * step_us / 2, 0.0
             else:
-                offset_us, heading = offset_us + way * step_us, way
+                offset_us, between_us, heading = offset_us + way * step_us, 0.0, way
                 continue
         step_us, heading = step_us / 2, 0
-        if step_us < interval_us / 4:
+        if step_us < interval_us / 16:
             break
-    return calibration, offset_us
+    return calibration, offset_us + between_us
 
 
 def _walk(samples: list[Sample], calibration: Calibration, offset_us: float, interval_us: float) -> Calibration:
@@ -119,8 +152,12 @@ def _settle(samples: list[Sample], calibration: Calibration, offset_us: float, *
     return fit
 
 
+def _matches(fit: Fit) -> bool:
+    return abs(fit.match) >= LEAST_MATCH and len(shared_points(fit.calibration)) > 0
+
+
 def _check(fit: Fit | None) -> Fit:
-    if fit is None or not abs(fit.match) >= LEAST_MATCH or len(shared_points(fit.calibration)) == 0:
+    if fit is None or not _matches(fit):
         raise NoMatch(
             "the frames and the events show nothing in common: check that both cameras are in focus and see the "
             f"same things, and that their clocks are within {MARGIN_INTERVALS} frame intervals"
