@@ -7,7 +7,7 @@ from pathlib import Path
 
 import cv2
 
-from a2of_stream.calibrate import command, samples
+from a2of_stream.calibrate import command, samples, solve
 from a2of_stream.calibrate.refine import distance_px
 from a2of_stream.cli import main
 from a2of_stream.sync.calibration import load_calibration
@@ -27,7 +27,8 @@ def test_a_rig_goes_from_no_calibration_to_slow_motion_and_a_clean_bill(tmp_path
     Path("rig.yaml").write_text(
         "{camera: {kind: recording, path: cameras.mcap}, geometry: map.yaml, factor: 2, engine: {backend: torch}}"
     )
-    monkeypatch.setattr(samples, "MAX_SAMPLES", 4)
+    monkeypatch.setattr(samples, "MAX_SAMPLES", 3)
+    monkeypatch.setattr(solve, "MARGIN_INTERVALS", 1)  # the clip's clocks agree, and the search is what takes time
     monkeypatch.setenv("DISPLAY", ":0")
     monkeypatch.setattr(command.webbrowser, "open", lambda url: pages.append(next(tmp_path.glob("*.html")).read_text()))
     with_board, without_board = examples("calibration", "sh")

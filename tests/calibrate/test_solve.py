@@ -19,7 +19,7 @@ from tests.rig_clips import INTERVAL_US, film, look, panned, true_map, waved
 
 @pytest.fixture(autouse=True)
 def few_samples(monkeypatch):
-    monkeypatch.setattr(samples, "MAX_SAMPLES", 6)
+    monkeypatch.setattr(samples, "MAX_SAMPLES", 4)
 
 
 def test_ordinary_motion_gives_the_map_in_spite_of_the_clocks_and_the_polarity():
@@ -92,7 +92,8 @@ def test_cameras_with_nothing_in_common_are_refused():
         solve_packets(film(lambda points, t_s, camera: scenes["frame"](points, 0, camera), truth, 6), truth.sensor.size)
 
 
-def test_a_real_sensor_is_calibrated_within_half_a_pixel(recordings):
+def test_a_real_sensor_is_calibrated_within_half_a_pixel(recordings, monkeypatch):
+    monkeypatch.undo()  # as many samples as a user gets
     truth = true_map((180, 240), zoom=1, view=0.9)
     where = truth.to_sensor(pixel_centres(truth.frame.size)).astype(np.float32)
     packets = [

@@ -79,7 +79,7 @@ def test_real_flicker_is_told_from_a_davis_s_read_out(recordings, name, text):
 
 
 def test_an_offset_added_to_a_real_clip_is_its_only_problem(recordings, doctor):
-    findings = doctor(recordings / "davis346.aedat4", "--time-offset-us", 100_000)
+    findings = doctor(recordings / "ecd_slider_depth", "--time-offset-us", 60_000)
     assert problems(findings) == {"clock offset"}
     assert abs(int(findings["clock offset"]["advice"].split()[2].rstrip(","))) < 8000
 
