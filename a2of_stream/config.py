@@ -28,21 +28,13 @@ PRESETS = Path(__file__).with_name("presets")
 DEFAULT_FACTOR = 8
 
 CameraSettings = Annotated[
-    DavisSettings
-    | BaslerSettings
-    | OpenCVSettings
-    | SimulatedCameraSettings
-    | RecordedSettings
-    | SimulatorSettings,
+    DavisSettings | BaslerSettings | OpenCVSettings | SimulatedCameraSettings | RecordedSettings | SimulatorSettings,
     Field(discriminator="kind"),
-]  # fmt: skip
+]
 EventSourceSettings = Annotated[
-    DavisSettings
-    | MetavisionSettings
-    | NeuromorphicSettings
-    | SimulatedSensorSettings,
+    DavisSettings | MetavisionSettings | NeuromorphicSettings | SimulatedSensorSettings,
     Field(discriminator="kind"),
-]  # fmt: skip
+]
 
 
 class OutputSettings(PublisherSettings):

@@ -1,7 +1,12 @@
 from pathlib import Path
 
+import cv2
 import hypothesis
+import numpy as np
 import pytest
+
+from a2of_stream.records import EventBatch, Frame, join_events
+from a2of_stream.sources.simulator import SimulatorSettings
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -32,3 +37,22 @@ def recordings():
     if not (SHARED / "recordings").is_dir():
         pytest.skip("needs ../shared/recordings")
     return SHARED / "recordings"
+
+
+@pytest.fixture(scope="session")
+def clip(tmp_path_factory):
+    """Eleven 64×48 grey frames, 40 ms apart, in the Time Lens layout."""
+    folder, frames, parts = tmp_path_factory.mktemp("clip"), [], []
+    for packet in SimulatorSettings(width=64, height=48, colour=False).packets():
+        if len(frames) == 11:
+            break
+        frames += [packet] if isinstance(packet, Frame) else []
+        parts += [packet.events] if isinstance(packet, EventBatch) else []
+    for name in ("images", "events"):
+        (folder / name).mkdir()
+    for index, frame in enumerate(frames):
+        cv2.imwrite(str(folder / "images" / f"{index:06d}.png"), frame.image)
+    np.savetxt(folder / "images" / "timestamp.txt", [frame.t_us for frame in frames], "%d")
+    events = join_events(parts)
+    np.savez(folder / "events" / "000001.npz", x=events["x"], y=events["y"], t=events["t_us"], p=events["on"])
+    return folder

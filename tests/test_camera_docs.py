@@ -11,13 +11,13 @@ from a2of_stream.cli import main
 from a2of_stream.config import PRESETS, load_config
 from a2of_stream.sources.source import SourceSettings
 from a2of_stream.sync.settings import SyncSettings
+from tests.docs_pages import DOCS, examples
 
-DOCS = Path(__file__).parents[1] / "docs"
 TEXT = (DOCS / "cameras.md").read_text() + (DOCS / "two-camera-rig.md").read_text()
 
 
 def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", TEXT, re.S)
+    return examples("cameras", language) + examples("two-camera-rig", language)
 
 
 @pytest.mark.parametrize("example", blocks("yaml"))

@@ -11,13 +11,8 @@ from a2of_stream.calibrate import command, samples, solve
 from a2of_stream.calibrate.refine import distance_px
 from a2of_stream.cli import main
 from a2of_stream.sync.calibration import load_calibration
+from tests.docs_pages import examples
 from tests.rig_clips import film, true_map, waved, write_clip
-
-DOCS = Path(__file__).parents[1] / "docs"
-
-
-def examples(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (DOCS / f"{page}.md").read_text(), re.S)
 
 
 def test_a_rig_goes_from_no_calibration_to_slow_motion_and_a_clean_bill(tmp_path, monkeypatch, capsys):

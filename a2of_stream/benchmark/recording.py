@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from a2of_stream.config import Config
-from a2of_stream.live import LiveInput
+from a2of_stream.live.cameras import LiveInput
 from a2of_stream.records import EventBatch, Frame, FrameFormat, Packet, make_events
 from a2of_stream.sources.playback import Playback, later
 from a2of_stream.sources.recordings import open_recording

@@ -1,6 +1,7 @@
 """Runs the chosen benchmarks, and prints each as a Markdown table."""
 
 import argparse
+import importlib
 import json
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,7 +13,7 @@ from a2of_stream.config import Processing
 from a2of_stream.records import FrameFormat
 from a2of_stream.settings import validate
 
-TABLES = ("throughput", "events", "live", "replay", "reading", "recording")
+TABLES = ("throughput", "events", "live", "replay", "reading", "recording", "timing")
 SIZES = ("346x260", "640x480", "1280x720", "1920x1080")
 
 
@@ -44,31 +45,14 @@ def _rows(table: str, arguments: argparse.Namespace) -> Iterable[dict[str, Any]]
     # Sensors as small as a DAVIS are grey, and larger cameras colour.
     formats = [FrameFormat(height, width, 1 if width <= 346 else 3) for width, height in arguments.sizes]
     settings = validate(Processing, {}, None, assignments=arguments.set)
-    match table:
-        case "throughput":
-            from a2of_stream.benchmark import throughput
-
-            return throughput.measure(settings, formats, arguments.factors, arguments.seconds, arguments.prototype)
-        case "events":
-            from a2of_stream.benchmark import events
-
-            return events.measure(formats, arguments.seconds)
-        case "live":
-            from a2of_stream.benchmark import commands
-
-            return commands.measure_live(arguments.set, formats, arguments.factors, 3 * arguments.seconds)
-        case "replay":
-            from a2of_stream.benchmark import commands
-
-            return commands.measure_replay(arguments.set, max(arguments.seconds / 3, 0.2))
-        case "reading":
-            from a2of_stream.benchmark import reading
-
-            return reading.measure()
-        case _:
-            from a2of_stream.benchmark import recording
-
-            return recording.measure()
+    time_s, factors = arguments.seconds, arguments.factors
+    inputs: dict[str, tuple[Any, ...]] = {
+        "throughput": (settings, formats, factors, time_s, arguments.prototype),
+        "events": (formats, time_s),
+        "live": (arguments.set, formats, factors, 3 * time_s),
+        "replay": (arguments.set, max(time_s / 3, 0.2)),
+    }
+    return importlib.import_module(f"{__package__}.{table}").measure(*inputs.get(table, ()))
 
 
 def _print_table(title: str, rows: list[dict[str, Any]]) -> None:

@@ -17,8 +17,8 @@ from a2of_stream.config import OutputSettings, Processing
 from a2of_stream.engine.engine import Batch
 from a2of_stream.engine.graphs import padded_size
 from a2of_stream.interpolation import Interpolation, configured_network
+from a2of_stream.offline.replay import play
 from a2of_stream.pipeline import IN_FLIGHT, Pipeline
-from a2of_stream.playback import play
 from a2of_stream.records import FrameFormat
 from a2of_stream.stream.publisher import Publisher
 from a2of_stream.sync.geometry import Geometry

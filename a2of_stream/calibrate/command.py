@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from a2of_stream.as_recorded import recorded_packets
 from a2of_stream.calibrate.board import board_page
 from a2of_stream.calibrate.result import check_output, picture_path, save, solve_packets
 from a2of_stream.errors import InputError
-from a2of_stream.record import captured
-from a2of_stream.rig import Rig
+from a2of_stream.live.record import captured
+from a2of_stream.live.rig import Rig
+from a2of_stream.offline.as_recorded import recorded_packets
 from a2of_stream.sources.recordings import Recording
 
 DEFAULT_OUTPUT = Path("calibration.yaml")

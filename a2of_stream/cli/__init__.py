@@ -11,26 +11,19 @@ from types import ModuleType
 from a2of_stream import __version__
 from a2of_stream.errors import InputError, ProductError
 
-COMMANDS: dict[str, str] = {
+COMMANDS = {
     "run": "turn cameras into a live high-speed stream",
-
     "replay": "make slow motion from a recording",
     "demo": "film the simulated camera in slow motion",
-
     "info": "tell what is in a recording, and what looks wrong",
-
     "evaluate": "score new frames against skipped true ones",
-
     "record": "write the cameras' frames and events to an MCAP file",
     "calibrate": "find the map between an event sensor's pixels and a camera's",
-
     "keys": "make the keys that let a stream leave this machine",
     "view": "watch a running stream in a browser",
-
     "doctor": "check this machine, a rig or a recording, and say what to do",
-
     "adapt": "fit the network to your own cameras",
-}  # fmt: skip
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

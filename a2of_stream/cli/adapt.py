@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from a2of_stream.cli.evaluate import add_scoring_options, scoring_settings
+from a2of_stream.cli.processing_options import add_scoring_options, processing_settings
 from a2of_stream.cli.recording_options import open_from_arguments
 from a2of_stream.whole_file import check_new_file
 
@@ -16,12 +16,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    settings = scoring_settings(arguments)
+    settings = processing_settings(arguments)
     recording = open_from_arguments(arguments.recording, arguments)
     output = check_new_file(arguments.output, arguments.overwrite, recording.inputs)
 
-    from a2of_stream.adaptation import adapt  # late: torch is slow to import
     from a2of_stream.model.weights import choose_weights, load_network, save_network
+    from a2of_stream.offline.adaptation import adapt  # late: torch is slow to import
 
     network = load_network(choose_weights(settings.network, settings.weights))
     outcome = adapt(network, recording, settings, arguments.skip, arguments.steps, arguments.rate)

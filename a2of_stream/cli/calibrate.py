@@ -4,7 +4,7 @@ from pathlib import Path
 from a2of_stream.calibrate.command import calibrate_recording, calibrate_rig, save_board
 from a2of_stream.cli.config_options import add_set_option, seconds
 from a2of_stream.cli.recording_options import add_recording_options, open_from_arguments
-from a2of_stream.rig import load_rig
+from a2of_stream.live.rig import load_rig
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from a2of_stream.cli.config_options import add_set_option, seconds
 from a2of_stream.config import PRESETS, load_config
 from a2of_stream.errors import InputError
-from a2of_stream.playback import open_video, replay, summary
+from a2of_stream.offline.replay import open_video, replay, summary
 from a2of_stream.records import Frame
 from a2of_stream.sources.simulator import SimulatorSettings
 from a2of_stream.sync.geometry import Geometry

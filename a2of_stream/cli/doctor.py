@@ -5,7 +5,7 @@ from a2of_stream.cli.recording_options import add_recording_options, open_from_a
 from a2of_stream.config import Processing
 from a2of_stream.doctor.checks import check_machine, check_recording, check_rig
 from a2of_stream.doctor.findings import show
-from a2of_stream.rig import load_rig
+from a2of_stream.live.rig import load_rig
 from a2of_stream.settings import validate
 
 

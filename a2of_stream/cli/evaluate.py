@@ -2,10 +2,8 @@ import argparse
 import json
 from pathlib import Path
 
-from a2of_stream.cli.config_options import add_set_option
-from a2of_stream.cli.recording_options import add_recording_options, open_from_arguments
-from a2of_stream.config import Processing
-from a2of_stream.settings import validate
+from a2of_stream.cli.processing_options import add_scoring_options, processing_settings
+from a2of_stream.cli.recording_options import open_from_arguments
 from a2of_stream.whole_file import check_new_file, write_whole
 
 
@@ -19,23 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_scoring_options(parser)
 
 
-def add_scoring_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--skip", type=int, default=3, metavar="K", help="hold back K frames of K + 1 (default: 3)")
-    parser.add_argument("--weights", metavar="FILE", help="instead of the shipped ones")
-    parser.add_argument("--geometry", metavar="FILE", help="a calibration, or 'aligned'")
-    parser.add_argument("--crop", metavar="LEFT,TOP,WIDTH,HEIGHT", help="keep this part of each frame")
-    parser.add_argument("--scale", metavar="S", help="shrink the frames, such as by 0.5")
-    add_set_option(parser)
-    add_recording_options(parser)
-
-
-def scoring_settings(arguments: argparse.Namespace) -> Processing:
-    given = {key: getattr(arguments, key) for key in ("weights", "geometry", "crop", "scale")}
-    return validate(Processing, {k: v for k, v in given.items() if v is not None}, None, assignments=arguments.set)
-
-
 def run(arguments: argparse.Namespace) -> None:
-    settings = scoring_settings(arguments)
+    settings = processing_settings(arguments)
     recordings = [open_from_arguments(path, arguments) for path in arguments.recordings]
     for recording in recordings:
         recording.require_frames_and_events(check_clocks=False)
@@ -43,9 +26,9 @@ def run(arguments: argparse.Namespace) -> None:
     report = arguments.report and check_new_file(arguments.report, arguments.overwrite, inputs)
 
     from a2of_stream.benchmark.rife import load_rife  # late: torch is slow to import
-    from a2of_stream.evaluation import OURS, as_table, evaluate, summarise
     from a2of_stream.interpolation import configured_network
-    from a2of_stream.worst_frames import WorstFrames
+    from a2of_stream.offline.evaluation import OURS, as_table, evaluate, summarise
+    from a2of_stream.offline.worst_frames import WorstFrames
 
     networks = {OURS: configured_network(settings)} | ({"rife": load_rife()} if arguments.rife else {})
     worst, with_events = WorstFrames(), not arguments.withhold_events

@@ -1,15 +1,11 @@
 import argparse
 from pathlib import Path
 
-from a2of_stream.as_recorded import as_recorded
-from a2of_stream.cli.config_options import add_set_option
-from a2of_stream.cli.recording_options import add_recording_options, open_from_arguments
-from a2of_stream.config import Processing
+from a2of_stream.cli.processing_options import add_processing_options, processing_settings
+from a2of_stream.cli.recording_options import open_from_arguments
 from a2of_stream.errors import InputError
-from a2of_stream.playback import open_video, prepared_packets, replay, summary
-from a2of_stream.settings import validate
-
-_KEYS = ("factor", "fps", "weights", "geometry", "crop", "scale")
+from a2of_stream.offline.as_recorded import as_recorded
+from a2of_stream.offline.replay import open_video, prepared_packets, replay, summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,18 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--slowdown", type=float, metavar="S", help="of a video; 1 is real speed (default: the factor, or 1 with --fps)"
     )
     parser.add_argument("--side-by-side", action="store_true", help="show the camera's own frames beside the new ones")
-    parser.add_argument("--weights", metavar="FILE", help="instead of the shipped ones")
-    parser.add_argument("--geometry", metavar="FILE", help="a calibration, or 'aligned'")
-    parser.add_argument("--crop", metavar="LEFT,TOP,WIDTH,HEIGHT", help="keep this part of each frame")
-    parser.add_argument("--scale", metavar="S", help="shrink the frames, such as by 0.5")
-    add_set_option(parser)
-    add_recording_options(parser)
+    add_processing_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    values = {key: value for key in _KEYS if (value := getattr(arguments, key)) is not None}
-    values |= {"output": {"endpoint": arguments.publish}} if arguments.publish else {}
-    settings = validate(Processing, values, None, assignments=arguments.set)
+    output = {"endpoint": arguments.publish} if arguments.publish else None
+    settings = processing_settings(arguments, factor=arguments.factor, fps=arguments.fps, output=output)
     recording = open_from_arguments(arguments.recording, arguments)
     settings = as_recorded(settings, recording)
     geometry, packets = prepared_packets(recording, settings)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from itertools import chain, takewhile
 
-from a2of_stream.as_recorded import as_recorded, is_ours, recorded_packets
 from a2of_stream.calibrate.samples import Sampler
 from a2of_stream.config import Processing
 from a2of_stream.doctor.agreement import check_agreement
@@ -14,9 +13,10 @@ from a2of_stream.doctor.findings import Finding, problem
 from a2of_stream.doctor.frames import FrameCounts
 from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.errors import InputError, ProductError
-from a2of_stream.record import captured
+from a2of_stream.live.record import captured
+from a2of_stream.live.rig import Rig
+from a2of_stream.offline.as_recorded import as_recorded, is_ours, recorded_packets
 from a2of_stream.records import EventBatch, EventLoss, Frame, Packet
-from a2of_stream.rig import Rig
 from a2of_stream.sources.playback import time_of
 from a2of_stream.sources.recordings import Recording
 from a2of_stream.sync.geometry import Geometry

@@ -9,7 +9,7 @@ from torch import Tensor
 from a2of_stream.cli import run_command
 from a2of_stream.config import load_config
 from a2of_stream.events.ring import EventRing
-from a2of_stream.running import run_live
+from a2of_stream.live.run import run_live
 from a2of_stream.soak.faults import FaultySettings, current_fault
 from a2of_stream.sources.simulator import SimulatorSettings
 

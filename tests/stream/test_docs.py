@@ -5,19 +5,13 @@ import shlex
 import signal
 import subprocess
 import sys
-from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 import av
 import pytest
 
 from a2of_stream.cli import main
-
-DOCS = Path(__file__).parents[2] / "docs"
-
-
-def examples(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (DOCS / f"{page}.md").read_text(), re.S)
+from tests.docs_pages import DOCS, examples
 
 
 @pytest.fixture

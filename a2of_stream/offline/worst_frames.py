@@ -7,7 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from a2of_stream.evaluation import OURS, Comparison
+from a2of_stream.offline.evaluation import OURS, Comparison
 from a2of_stream.records import Image
 from a2of_stream.sources.recordings import Recording
 

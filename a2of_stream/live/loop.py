@@ -11,9 +11,9 @@ import numpy as np
 
 from a2of_stream.config import Config
 from a2of_stream.errors import InputError
-from a2of_stream.governor import Governor
 from a2of_stream.interpolation import Interpolation, configured_network
-from a2of_stream.live import LiveInput
+from a2of_stream.live.cameras import LiveInput
+from a2of_stream.live.governor import Governor
 from a2of_stream.model.network import Network
 from a2of_stream.pipeline import Pipeline
 from a2of_stream.records import EventBatch, Frame, FrameFormat, Packet, host_now_us, make_events

@@ -13,7 +13,7 @@ from a2of_stream.config import Processing
 from a2of_stream.errors import InputError
 from a2of_stream.interpolation import Interpolation
 from a2of_stream.model.network import Network
-from a2of_stream.playback import prepared_packets
+from a2of_stream.offline.replay import prepared_packets
 from a2of_stream.records import Break, EventBatch, Frame, Image, Packet
 from a2of_stream.sources.recordings import Recording
 from a2of_stream.sync.geometry import Geometry

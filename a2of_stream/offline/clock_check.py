@@ -4,9 +4,9 @@ import logging
 from collections.abc import Iterator
 from contextlib import suppress
 
-from a2of_stream.as_recorded import as_recorded, is_ours, recorded_packets
 from a2of_stream.config import Processing
 from a2of_stream.errors import InputError
+from a2of_stream.offline.as_recorded import as_recorded, is_ours, recorded_packets
 from a2of_stream.records import Packet
 from a2of_stream.sources.recordings import Recording
 from a2of_stream.sync.geometry import Geometry

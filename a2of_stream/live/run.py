@@ -5,10 +5,10 @@ import time
 from contextlib import ExitStack, suppress
 
 from a2of_stream.config import Config
-from a2of_stream.live import LiveInput
+from a2of_stream.live.cameras import LiveInput
+from a2of_stream.live.record import open_recorder
+from a2of_stream.live.reporting import open_reporters
 from a2of_stream.meter import STATUS_S
-from a2of_stream.record import open_recorder
-from a2of_stream.reporting import open_reporters
 from a2of_stream.sources.recordings.mcap_recorder import check_new, dated
 from a2of_stream.stream.live_output import open_live_output
 from a2of_stream.stream.publisher import Publisher
@@ -32,7 +32,7 @@ def run_live(config: Config, duration_s: float | None = None) -> None:
                 output.video, overwrite=output.overwrite, insecure=config.insecure, slowdown=output.slowdown
             )
             stack.enter_context(sink)
-        from a2of_stream.live_loop import LiveLoop
+        from a2of_stream.live.loop import LiveLoop
 
         loop = LiveLoop(config, cameras, publisher, sink)
         recorder = config.record and stack.enter_context(open_recorder(config.record, config, cameras))

@@ -1,6 +1,6 @@
 import pytest
 
-from a2of_stream.governor import PAIR_COST, Governor
+from a2of_stream.live.governor import PAIR_COST, Governor
 
 INTERVAL_S = 0.04
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from a2of_stream.config import Config
 from a2of_stream.errors import InputError, ProductError
-from a2of_stream.live import LiveInput
+from a2of_stream.live.cameras import LiveInput
+from a2of_stream.live.rig import Rig
 from a2of_stream.records import Packet
-from a2of_stream.rig import Rig
 from a2of_stream.sources.recordings import Recording, open_recording
 from a2of_stream.sources.recordings.mcap_recorder import Recorder, check_new, dated
 from a2of_stream.sync.geometry import Geometry

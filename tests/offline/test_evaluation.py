@@ -1,6 +1,5 @@
 import json
 import re
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -13,8 +12,8 @@ from a2of_stream.model.architecture import Architecture
 from a2of_stream.model.weights import build_network, load_network, save_network
 from a2of_stream.sources.event_sensor import simulate_events
 from a2of_stream.training.metrics import psnr_db
+from tests.docs_pages import DOCS
 
-DOCS = Path(__file__).parents[1] / "docs"
 EAGER = ["--set", "engine.backend=torch"]
 TEXTURE = cv2.resize(np.random.default_rng(0).random((10, 24), np.float32) * 0.8 + 0.1, (192, 80), interpolation=2)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from a2of_stream.config import Processing
-from a2of_stream.playback import prepared_packets
+from a2of_stream.offline.replay import prepared_packets
 from a2of_stream.records import EventBatch, Frame, join_events
 from a2of_stream.sources.recordings import open_recording
 from tests.sync.rig import INTERVAL_US, recording

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from a2of_stream.config import Config
-from a2of_stream.prometheus import serve_metrics
+from a2of_stream.live.prometheus import serve_metrics
 from a2of_stream.redaction import redact
 
 _CLEAR_LINE = "\r\x1b[K"

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from a2of_stream.config import load_config
-from a2of_stream.live import LiveInput
+from a2of_stream.live.cameras import LiveInput
 from a2of_stream.records import Break, Frame
 from a2of_stream.sources.simulated_rig import exposure_middle_us
 from tests.sources.fakes import davis
@@ -70,7 +70,7 @@ def test_a_davis_is_reported_when_unplugged_and_resumes_when_it_returns(tmp_path
         "    from tests.sources.fakes.davis import stand_in\n"
         f"    dv.io.camera.DAVIS = stand_in({str(plug)!r}, colour=True)\n"
     )
-    monkeypatch.syspath_prepend(Path(__file__).parents[1])
+    monkeypatch.syspath_prepend(Path(__file__).parents[2])
     monkeypatch.syspath_prepend(tmp_path)  # which the producers are given as PYTHONPATH
     with LiveInput(load_config("davis.yaml")) as cameras:
         before = poll_until(cameras, at_least(3, Frame))

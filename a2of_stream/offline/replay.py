@@ -8,10 +8,10 @@ from typing import Any
 
 from tqdm import tqdm
 
-from a2of_stream.as_recorded import as_recorded
-from a2of_stream.clock_check import on_one_clock
 from a2of_stream.config import Processing
 from a2of_stream.meter import STATUS_S
+from a2of_stream.offline.as_recorded import as_recorded
+from a2of_stream.offline.clock_check import on_one_clock
 from a2of_stream.pipeline import IN_FLIGHT, Pipeline
 from a2of_stream.records import Packet, Sink
 from a2of_stream.sources.recordings import Recording

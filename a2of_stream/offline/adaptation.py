@@ -11,10 +11,10 @@ from tqdm import trange
 
 from a2of_stream.config import Processing
 from a2of_stream.errors import InputError
-from a2of_stream.evaluation import prepared_pairs
 from a2of_stream.events.mapped import MappedEventRing
 from a2of_stream.events.tensor import event_tensors
 from a2of_stream.model.network import A2OF
+from a2of_stream.offline.evaluation import prepared_pairs
 from a2of_stream.records import REORDER_US, EventBatch, Events
 from a2of_stream.sources.recordings import Recording
 from a2of_stream.sync.geometry import Geometry

@@ -11,19 +11,19 @@ import cv2
 import numpy as np
 import pytest
 
-from a2of_stream.as_recorded import as_recorded, recorded_packets
 from a2of_stream.cli import main
 from a2of_stream.config import Processing, load_config
 from a2of_stream.errors import InputError
+from a2of_stream.live.run import run_live
+from a2of_stream.offline.as_recorded import as_recorded, recorded_packets
 from a2of_stream.records import Frame
-from a2of_stream.running import run_live
 from a2of_stream.sources.recordings import open_recording
 from a2of_stream.sources.recordings.mcap_recorder import Recorder
 from a2of_stream.stream.publisher import Publisher
 from a2of_stream.sync.calibration import calibration_yaml
 from tests.rig_clips import film, true_map, waved, write_clip
 
-VERSION_1 = Path(__file__).parent / "sources/recordings/recording_v1.mcap"
+VERSION_1 = Path(__file__).parents[1] / "sources/recordings/recording_v1.mcap"
 SMALL = ["--config", "simulator.yaml", "--set", "camera.width=64", "--set", "camera.height=48"]
 
 
@@ -61,7 +61,7 @@ def test_replay_repeats_the_live_run_bit_for_bit_from_the_file_alone(tmp_path, m
     )
     sent = []
     monkeypatch.setattr(Publisher, "write", lambda self, frame, *rest: sent.append(frame))
-    monkeypatch.setattr("a2of_stream.governor.Governor.allowed", lambda self, wanted, *rest: wanted)
+    monkeypatch.setattr("a2of_stream.live.governor.Governor.allowed", lambda self, wanted, *rest: wanted)
     run_live(load_config("rig.yaml"))
     (tmp_path / "calibration.yaml").unlink()
     assert main(["replay", "live.mcap", "--output", "frames"]) == 0

@@ -1,0 +1,45 @@
+"""The `run` command as a subscriber sees it."""
+
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from a2of_stream.benchmark.commands import peak_mb_at_end, start_command
+from a2of_stream.records import FrameFormat
+from a2of_stream.stream.subscriber import Subscriber
+
+WARM_UP_US = 1_000_000
+
+
+def measure(
+    assignments: Sequence[str], formats: Sequence[FrameFormat], factors: Sequence[int], seconds: float
+) -> Iterator[dict[str, Any]]:
+    """The delay runs from a pair's second frame being taken to its arrival, after the pair's new frames."""
+    for frame_format in formats:
+        for factor in factors:
+            with tempfile.TemporaryDirectory() as folder:
+                endpoint, fps = f"ipc://{folder}/stream", 25 if frame_format.channels == 1 else 30
+                keys = {"output.endpoint": endpoint, "factor": factor, "camera.fps": fps}
+                keys |= {"camera.width": frame_format.width, "camera.height": frame_format.height}
+                keys |= {"camera.colour": frame_format.channels == 3}
+                settings = [*assignments, *(f"{key}={value}" for key, value in keys.items())]
+                with Subscriber(endpoint, timeout_s=1800) as subscriber:
+                    duration = str(seconds + WARM_UP_US / 1e6)
+                    process = start_command(["run", "--config", "simulator.yaml", "--duration", duration], settings)
+                    frames = [(f.t_us, f.interpolated, time.time_ns() // 1000 - f.unix_us) for f in subscriber]
+                peak_mb = peak_mb_at_end(process)
+            t_us, is_new, delay_us = np.array([frame for frame in frames if frame[0] >= frames[0][0] + WARM_UP_US]).T
+            p50_us, p99_us = np.percentile(delay_us[is_new == 0], [50, 99])
+            yield {
+                "size": str(frame_format),
+                "camera frames/s": fps,
+                "factor": factor,
+                "new frames/s": round(is_new.sum() / np.ptp(t_us) * 1e6, 1),
+                "of those asked for": f"{is_new.sum() / max(1, (len(t_us) - is_new.sum() - 1) * (factor - 1)):.0%}",
+                "p50 ms": round(p50_us / 1e3, 1),
+                "p99 ms": round(p99_us / 1e3, 1),
+                "peak MB": peak_mb,
+            }

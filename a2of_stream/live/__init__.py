@@ -1,0 +1,1 @@
+"""From cameras to a stream, as it happens."""

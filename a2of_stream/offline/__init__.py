@@ -1,0 +1,1 @@
+"""From a recording to frames, scores or weights, with nothing dropped."""
