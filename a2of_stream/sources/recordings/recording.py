@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -241,7 +241,8 @@ class Recording:
             if FrameFormat.of(image) != self.frame_format:
                 raise InputError(
                     f"{self.path}: the frame at {seconds(item[0])} is {FrameFormat.of(image)}, "
-                    f"but the first is {self.frame_format}"
+                    f"but the first is {self.frame_format}; "
+                    f"it comes {seconds(item[0] - (self._first_frame_us or 0))} in, so part them with --end and --start"
                 )
             yield Frame(image, item[0])
 
@@ -251,7 +252,8 @@ class Recording:
 
     @cached_property
     def _first_image(self) -> Array | None:
-        return next((item[1] for item in self._images() if not isinstance(item, Break)), None)
+        images = chain(self._images(*self._window_us), self._images())  # an empty window is reported elsewhere
+        return next((item[1] for item in images if not isinstance(item, Break)), None)
 
     @cached_property
     def _bit_depth(self) -> int:
