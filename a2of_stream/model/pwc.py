@@ -120,7 +120,9 @@ class _PublishedParts(nn.Module):
         x, levels = pack(self, frames.expand(-1, 3, -1, -1)), []
         for level, encoder in enumerate(self.encoders, 1):
             x = encoder(x)
-            levels.append((1 << level, x * x.shape[1] ** -0.5, x))  # so the cost is divided by the channel count
+            # Features of unit variance, over the root of their count. Raw ones leave training stuck at no motion.
+            key = F.normalize(x.float() - x.float().mean((2, 3), True), dim=1, eps=1e-3)
+            levels.append((1 << level, key, x))
         return levels[:0:-1]
 
     def estimate(

@@ -55,9 +55,8 @@ class Data:
             if len(photos) < 2:
                 raise InputError(f"{recipe.data.photos} must hold at least two pictures: some are kept for validation")
             cut = -max(1, len(photos) // 10)
-            train, held = (
-                Scenes(part, recipe.data.size_px, recipe.data.speed_px, device) for part in (photos[:cut], photos[cut:])
-            )
+            shape = recipe.data.size_px, recipe.data.speed_px, device
+            train, held = Scenes(photos[:cut], *shape, endless=not recipe.data.scenes), Scenes(photos[cut:], *shape)
             self._draws["scenes"] = functools.partial(_render, train)
             if recipe.data.scenes:
                 pool = list(self._stored_scenes(train, recipe.data.scenes, rank, processes))

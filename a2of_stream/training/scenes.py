@@ -3,12 +3,13 @@
 A pose is x, y, angle, log zoom, bend and log light. Time is 0 at a pair's first frame and 1 at its second.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from cv2.typing import MatLike
 from torch import Tensor
 
 from a2of_stream.model.layers import luma
@@ -17,6 +18,7 @@ from a2of_stream.training.examples import TARGETS, Examples
 from a2of_stream.training.sensing import sense
 from a2of_stream.training.textures import TEXTURE_PX, drawn_texture, outline, photo_texture, read_picture
 
+BANK_SIZE = 1500
 LAYERS = 5
 TICKS = 32  # steps of the event sensor in a pair
 SETTLING_TICKS = 4
@@ -51,12 +53,21 @@ def _to_frame(u: Tensor, v: Tensor, poses: Tensor, waves: Tensor) -> tuple[Tenso
 
 
 class Scenes:
-    """Squares of `size_px`. A scene's typical speed, in pixels a pair, is drawn from the range `speed_px`."""
+    """Squares of `size_px`. A scene's typical speed, in pixels a pair, is drawn from the range `speed_px`.
+
+    `endless` keeps a bank of textures and outlines on the device: a GPU would spend its time waiting for new ones.
+    """
 
     def __init__(
-        self, photos: Sequence[Path], size_px: int, speed_px: tuple[float, float], device: torch.device | str = "cpu"
+        self,
+        photos: Sequence[Path],
+        size_px: int,
+        speed_px: tuple[float, float],
+        device: torch.device | str = "cpu",
+        endless: bool = False,
     ) -> None:
         self.photos, self.size_px, self.speed_px, self.device = photos, size_px, speed_px, device
+        self.endless, self._bank = endless, dict[object, Tensor]()
         mesh = torch.linspace(-size_px / 2, size_px / 2, size_px // MESH_PX + 1, device=device)
         self.x, self.y = mesh.view(1, 1, 1, -1), mesh.view(1, 1, -1, 1)
         # Linear interpolation from the mesh to the centres of the pixels, and of every 2×2 block, as matrices.
@@ -115,19 +126,30 @@ class Scenes:
         rest = F.pad(torch.cat([place, angle, chance.uniform(-0.2, 0.45, LAYERS, 1, 1)], -1), [0, 2])
         return rest + camera + move[:, 1:]
 
+    def _pictures(self, make: Callable[[np.random.Generator], MatLike], count: int, rng: np.random.Generator) -> Tensor:
+        def upload(source: np.random.Generator) -> Tensor:
+            return torch.from_numpy(np.atleast_3d(make(source))).to(self.device).permute(2, 0, 1)
+
+        def banked(number: int) -> Tensor:
+            if (make, number) not in self._bank:
+                self._bank[make, number] = upload(np.random.default_rng(number))
+            return self._bank[make, number]
+
+        pictures = [banked(int(rng.integers(BANK_SIZE))) if self.endless else upload(rng) for _ in range(count)]
+        return torch.stack(pictures).contiguous() / 255
+
+    def _surface(self, rng: np.random.Generator) -> MatLike:
+        if rng.random() < 0.8:
+            return photo_texture(read_picture(self.photos[int(rng.integers(len(self.photos)))]), rng)
+        return drawn_texture(rng)
+
     def _texture(self, chance: Chance, rng: np.random.Generator) -> Tensor:
-        pictures = [
-            photo_texture(read_picture(self.photos[int(rng.integers(len(self.photos)))]), rng)
-            if rng.random() < 0.8
-            else drawn_texture(rng)
-            for _ in range(chance.batch)
-        ]
-        rgb = torch.from_numpy(np.stack(pictures)).to(self.device).permute(0, 3, 1, 2).contiguous() / 255
+        rgb = self._pictures(self._surface, chance.batch, rng)
         tint = chance.spread(0.6, 1.2, 1, 1, 1) * chance.spread(0.85, 1.18, 3, 1, 1)
         return ((rgb + 1e-4).log() * chance.spread(0.7, 1.5, 1, 1, 1)).exp() * tint
 
     def _opacity(self, chance: Chance, rng: np.random.Generator) -> Tensor:
-        masks = torch.from_numpy(np.stack([outline(rng) for _ in range(chance.batch)])).to(self.device)[:, None] / 255
+        masks = self._pictures(outline, chance.batch, rng)
         return masks * chance.flag(0.9, 1, 1, 1) * (1 - chance.flag(0.08, 1, 1, 1) * chance.uniform(0.1, 0.7, 1, 1, 1))
 
     def _sample(self, texture: Tensor, u: Tensor, v: Tensor, to_pixels: Tensor, padding: str) -> Tensor:

@@ -10,5 +10,6 @@ stages:
     steps: 100000
     batch: 8
     crop_px: 192
-    rate: 0.001
+    optimiser: adam
+    rate: 0.0001
     losses: {pair_flow: 1}

@@ -70,6 +70,18 @@ def test_the_events_before_a_time_are_a_part_of_the_pairs(scenes):
     assert torch.equal(batch.whole[:, :2] > 0, batch.whole[:, 2:] > 0)
 
 
+def test_stored_scenes_are_rendered_once_and_shared_out(photos, tmp_path, monkeypatch):
+    monkeypatch.setattr("a2of_stream.training.data.SHARD_SCENES", 2)
+    stage = {"steps": 1, "crop_px": 32, "losses": {"pair_flow": 1}}
+    values = {"output": tmp_path, "data": {"photos": photos, "size_px": 32, "scenes": 4}, "stages": {"only": stage}}
+    recipe = validate(Recipe, values | {"validation_pairs": 1}, None)
+    first, second = (Data(recipe, torch.device("cpu"), rank, 2).batch(2, 32, 0) for rank in (0, 1))
+    written = {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/*")}
+    assert len(written) == 2 and not torch.equal(first.i0, second.i0)
+    assert torch.equal(Data(recipe, torch.device("cpu"), 1, 2).batch(2, 32, 0).i0, second.i0)
+    assert written == {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/*")}
+
+
 def test_an_image_folder_gets_simulated_events(photos, tmp_path):
     photo = cv2.imread(str(photos / "0.png"))
     for n in range(21):

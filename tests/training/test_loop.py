@@ -78,7 +78,7 @@ def test_two_processes_learn_from_each_others_batches(small, tmp_path):
     [
         ("ablation.yaml", ["stages.flow.crop_px=32", "stages.frames.crop_px=32"]),
         ("realtime_gpu.yaml", ["stages.frames.crop_px=32", "start_from=null"]),
-        ("pwc.yaml", ["stages.flow.crop_px=32", "stages.flow.optimiser=adam", "stages.flow.rate=0.0001"]),
+        ("pwc.yaml", ["stages.flow.crop_px=32"]),
     ],
 )
 def test_a_few_steps_lower_the_loss(photos, name, changes):
