@@ -53,7 +53,8 @@ def run_command(command: Callable[[], int | None]) -> int:
     """Run a command or a tool, and turn its failure into a message and an exit status."""
     logging.basicConfig(format="%(message)s")
     logging.getLogger("a2of_stream").setLevel(logging.INFO)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):  # a script's background job starts with SIGINT ignored
+        signal.signal(number, signal.default_int_handler)
     try:
         return command() or 0
     except (ProductError, OSError) as error:
