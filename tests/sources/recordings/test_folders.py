@@ -127,7 +127,7 @@ def test_a_damaged_image_is_left_out_and_another_size_is_an_error(tmp_path, clip
     cv2.imwrite(str(path), np.zeros((5, 7), np.uint8))
     with pytest.raises(InputError, match="is 7×5 grey, but the first is 64×48 grey"):
         list(open_recording(tmp_path))
-    assert next(open_recording(tmp_path, start_s=0.015, end_s=0.025).frames()).image.shape == (5, 7)
+    assert next(open_recording(tmp_path, start_s=0.07, end_s=0.09).frames()).image.shape == (5, 7)
 
 
 def test_a_folder_of_recordings_lists_them(tmp_path, clip):
