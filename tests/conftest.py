@@ -1,3 +1,5 @@
+import os
+import signal
 from pathlib import Path
 
 import cv2
@@ -10,6 +12,9 @@ from a2of_stream.sources.simulator import SimulatorSettings
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+# Tests send Ctrl-C to subprocesses, which would inherit its being ignored in a background job.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -25,7 +30,8 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session", autouse=True)
 def engines(tmp_path_factory):
     """One folder for the whole run, and for its subprocesses, so that each engine is built once."""
-    folder = tmp_path_factory.mktemp("engines")
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "engines"
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("A2OF_STREAM_ENGINES", str(folder))
         yield folder
