@@ -73,15 +73,19 @@ def degrade(batch: Batch, seed: int) -> Batch:
 
 
 def _film(batch: Batch, chance: Chance) -> Batch:
-    """Rendered frames get exposure, fixed-pattern noise and grain. The true frame gets all but the grain."""
+    """Rendered frames get sharpness, exposure, fixed-pattern noise and grain. The true frame gets all but the grain."""
     size, each = batch.i0.shape[2:], (1, 1, 1, 1)
     rendered, grey = batch.rendered[:, None], chance.flag(0.4, *each)
     frames = torch.stack([batch.i0, batch.i1, batch.target], 1)
     saturation = (1 - grey) * (1 - rendered * chance.uniform(-0.6, 0.7, *each).clamp(min=0))
     frames = torch.lerp(luma(frames.flatten(0, 1)).unflatten(0, (-1, 3)), frames, saturation)
+    # Sampling a texture softens it, and the network would take all detail as fine as a pixel for noise.
+    around = frames.roll(1, 3) + frames.roll(-1, 3) + frames.roll(1, 4) + frames.roll(-1, 4)
+    sharpening = chance.flag(0.45, *each) * chance.uniform(0.5, 3, *each) * rendered
+    frames = torch.lerp(frames, around / 4, -sharpening)
     gain = chance.spread(0.65, 1.5, *each) * (1 - chance.flag(0.3, *each) * chance.uniform(0.3, 0.85, *each))
     pattern = chance.noise(1, 1, *size) + chance.normal(1, 1, 1, size[1]) * chance.uniform(0, 0.7, *each)
-    pattern = pattern * (chance.flag(0.35, *each) * chance.spread(0.001, 0.012, *each) * rendered)
+    pattern = pattern * (chance.flag(0.35, *each) * chance.spread(0.001, 0.02, *each) * rendered)
     frames = torch.addcmul(pattern, frames, gain**rendered)
 
     grain = torch.lerp(

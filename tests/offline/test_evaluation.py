@@ -137,7 +137,7 @@ def test_on_the_davis_clip_the_shipped_weights_beat_rife_by_using_events(recordi
     clip = recordings / "davis346.aedat4"
     ours, withheld = (scores(capsys, clip, *x)["mean"]["all"] for x in ([], ["--withhold-events"]))
     assert ours["blend"]["psnr_db"] == pytest.approx(31.95, abs=0.02)
-    assert ours["a2of"]["psnr_db"] > 36.59  # RIFE 4.0
+    assert ours["a2of"]["psnr_db"] > 37.77  # RIFE 4.0 has 36.58
     assert ours["blend"]["psnr_db"] < withheld["a2of"]["psnr_db"] < ours["a2of"]["psnr_db"] - 1
 
 
