@@ -16,5 +16,5 @@ stages:
     steps: 40000
     batch: 6
     crop_px: 160
-    rate: 0.002
-    losses: {log_error: 1, tau_flow: 0.15, pair_flow: 0.1}
+    rate: 0.0015
+    losses: {log_error: 1, tau_flow: 0.05, pair_flow: 0.08}
