@@ -76,7 +76,9 @@ def parse_yaml(text: str | bytes, origin: object) -> Any:
         return yaml.load(text, _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{origin}{line}: {error.problem}") from error
+        unseen = "\xa0" in ((error.problem_mark and error.problem_mark.buffer) or "")
+        hint = "; it holds a no-break space, which YAML does not take for a space" * unseen
+        raise InputError(f"{origin}{line}: {error.problem}{hint}") from error
     except yaml.YAMLError as error:
         raise InputError(f"{origin} is not UTF-8 text: {str(error).splitlines()[0]}") from error
 

@@ -43,6 +43,7 @@ def test_a_file_as_editors_save_it_means_the_same(tmp_path, saved):
         (CLEAN + "fps: 60", [], "factor and fps both"),
         (CLEAN + "factor: 2", [], "line 8: the key 'factor' is given twice"),
         (CLEAN.replace("  kind", "\tkind"), [], "line 3"),
+        (CLEAN.replace("factor: ", "factor:\xa0"), [], "no-break space"),
         ("factor: 2", [], "camera: Field required"),
         ("", [], "is empty"),
         ("- 1", [], "must hold lines of `key: value`"),
