@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from a2of_stream.model.layers import LEAK, Residual, pad_to_multiple
+from a2of_stream.model.layers import LEAK, Residual, UNet, pad_to_multiple
 from a2of_stream.model.network import Network
 from a2of_stream.records import FrameFormat
 
@@ -54,7 +54,7 @@ class Graphs:
         device: str = "cpu",
         level_dtype: torch.dtype = torch.uint8,
     ) -> None:
-        network = _with_folded_residuals(copy.deepcopy(network)).to(device, getattr(torch, precision))
+        network = _rearranged(copy.deepcopy(network)).to(device, getattr(torch, precision))
         self.pair = PairGraph(network).eval()
         self.between = BetweenGraph(network, frame_format, level_dtype).eval()
         self.frame_format, self.device = frame_format, device
@@ -78,10 +78,24 @@ class Graphs:
         return [x.to("meta") for x in pair(*inputs)]
 
 
-def _with_folded_residuals(network: Network) -> Network:
-    """x + conv(x) is a convolution with 1 added to its centre taps, which a runtime fuses with the activation."""
+class _BlockShuffle(nn.Module):
+    """A pixel shuffle that moves whole runs of channels, which lie together in a runtime's memory."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        batch, channels, height, width = map(int, x.shape)
+        cells = x.reshape(batch, 2, 2, channels // 4, height, width).permute(0, 3, 4, 1, 5, 2)
+        return cells.reshape(batch, channels // 4, 2 * height, 2 * width)
+
+
+def _rearranged(network: Network) -> Network:
+    """The same function, in forms that run faster."""
     for name, block in list(network.named_modules()):
-        if isinstance(block, Residual):
+        if isinstance(block, UNet):
+            for parameter in block.up.parameters():
+                parameter.data = parameter.data.unflatten(0, (-1, 4)).transpose(0, 1).flatten(0, 1).contiguous()
+            block.up[1] = _BlockShuffle()
+        elif isinstance(block, Residual):
+            # x + conv(x) is a convolution with 1 added to its centre taps, which then fuses with the activation.
             block.conv.weight.data[:, :, 1, 1] += torch.eye(block.conv.in_channels)
             network.set_submodule(name, nn.Sequential(block.conv, nn.LeakyReLU(LEAK)))
     return network

@@ -1,11 +1,16 @@
 """`tensor.fill_tensors` for a CPU, in one pass over the events."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 from torch import Tensor
+
+LOOK_AHEAD = 24  # events; a large tensor is not in the cache, and waiting for each cell would take most of the time
 
 
 def fill_tensors(out: Tensor, parts: Sequence[Tensor], t0_us: int, t1_us: int, cuts_us: Tensor) -> None:
@@ -14,6 +19,24 @@ def fill_tensors(out: Tensor, parts: Sequence[Tensor], t0_us: int, t1_us: int, c
     for words in parts:
         started = _add(planes, started, words.numpy(), t0_us, ends_us)
     _start(planes, started, len(planes))
+
+
+@intrinsic
+def _prefetch(typing_context: Any, address: Any) -> Any:
+    """Only a hint, so any address is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        word, pointer = ir.IntType(32), ir.IntType(8).as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(prefetch, [builder.inttoptr(arguments[0], pointer), word(1), word(3), word(1)])
+
+    return numba.void(address), generate
+
+
+@numba.njit(cache=True, nogil=True)
+def _is_off(address: int) -> bool:
+    return ((address >> 32) & 0xFF) == 0
 
 
 @numba.njit(cache=True, nogil=True)
@@ -33,6 +56,11 @@ def _add(
     cells, area, t1_us = planes.reshape(-1), height * width, ends_us[-1]
     per_us, step = 1 / (t1_us - t0_us), 0
     for index in range(len(words)):
+        if index + LOOK_AHEAD < len(words):
+            ahead = ((step + 1) % slots * 4 + _is_off(words[index + LOOK_AHEAD, 1])) * area
+            ahead += ((words[index + LOOK_AHEAD, 1] >> 16) & 0xFFFF) * width + (words[index + LOOK_AHEAD, 1] & 0xFFFF)
+            _prefetch(cells.ctypes.data + np.uint64(4 * ahead))
+            _prefetch(cells.ctypes.data + np.uint64(4 * (ahead + 2 * area)))
         t_us, address = words[index, 0], words[index, 1]
         x, y = address & 0xFFFF, (address >> 16) & 0xFFFF
         if t_us <= t0_us or t_us > t1_us or x >= width or y >= height:
@@ -44,7 +72,7 @@ def _add(
         if step >= started:
             _start(planes, started, step + 1)
             started = step + 1
-        cell = (((address >> 32) & 0xFF) == 0) * area + y * width + x
+        cell = _is_off(address) * area + y * width + x
         share = np.float32((t_us - t0_us) * per_us)
         for later in range(step + 1, started + 1):  # more than once only for an event that came out of order
             at = np.uint64(cell + (later * 4 * area if later < slots else 0))

@@ -6,6 +6,7 @@
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from a2of_stream.model.architecture import Architecture
@@ -136,11 +137,18 @@ class RealtimeA2OF(A2OF):
         activity.append((1 + (latest - tau) * 3).relu().square() * (latest * 256).clamp(max=1))  # how recent
         missing = told - torch.cat([luma(w0), luma(w1)], 1)
         x = pack(self, (w0 + w1) * 2 - 2, (w0 - w1) * 8, missing * 8, (told - ends) * 4, *activity)
-        sight, trust0, trust1, *detail = self.refine_out(self.refine(x, hidden)).float().split(1, 1)
+        sight, trust0, trust1, *detail = self._fusion_maps(self.refine(x, hidden), i0.shape[1] == 1).float().split(1, 1)
         missing0, missing1 = missing.split(1, 1)
         visible = torch.sigmoid(sight * 2 + ((1 - tau) / tau).log())
-        detail_map = 0.1 * (torch.cat(detail, 1) if i0.shape[1] == 3 else sum(detail) / 3)
+        detail_map = 0.1 * torch.cat(detail, 1)
         refined0, refined1 = w0 + trust0 * missing0, w1 + trust1 * missing1
         frame = refined1 + visible * (refined0 - refined1) + detail_map
         refined = refined0 + detail_map, refined1 + detail_map
         return Estimate(frame, [masked, coarse, fine], torch.cat([f01, f10], 1), (w0, w1), refined)
+
+    def _fusion_maps(self, features: Tensor, grey: bool) -> Tensor:
+        """Three maps and the detail. For grey, the mean of the three colours' kernels gives their mean at once."""
+        if not grey:
+            return self.refine_out(features)
+        kernel, bias = (torch.cat([x[:12], x[12:].unflatten(0, (3, 4)).mean(0)]) for x in self.refine_out.parameters())
+        return F.pixel_shuffle(F.conv2d(features, kernel, bias, padding=1), 2)

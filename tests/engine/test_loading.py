@@ -105,7 +105,7 @@ def test_a_huge_frame_and_an_unwritable_folder_are_refused(tmp_path):
         open_engine(load_network(), FORMAT, EngineSettings(directory=tmp_path / "file" / "engines"))
 
 
-def test_folding_the_residuals_changes_nothing():
+def test_rearranging_the_network_changes_nothing():
     network, random = load_network(), np.random.default_rng(0)
     frames = torch.from_numpy(random.random((2, 1, 1, 48, 64), np.float32))
     events, tau = torch.zeros(1, 4, 48, 64), torch.full((1, 1, 1, 1), 0.3)
