@@ -5,6 +5,7 @@ BIN := .venv/bin
 
 demo: .venv/installed
 	$(BIN)/a2of-stream demo --output demo.mp4 --overwrite
+	@echo "In each of them, first: source $(BIN)/activate"
 
 test: .venv/installed-test
 	$(BIN)/ruff check .

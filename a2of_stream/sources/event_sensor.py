@@ -3,7 +3,7 @@
 `Pixels` works on NumPy arrays and on torch tensors alike, and this module imports only NumPy.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from a2of_stream.errors import InputError
-from a2of_stream.records import Events, join_events, make_events, no_events
+from a2of_stream.records import Events, make_events, no_events
 
 Array = Any  # a NumPy array or a torch tensor; in `Traits` also a number
 
@@ -88,11 +88,3 @@ class EventSensor:
         order = np.argsort(share)
         off, y, x = np.unravel_index(np.repeat(active, fired)[order], (2, *light.shape))
         return make_events(start_us + 1 + (share[order] * elapsed_us).astype(np.int64), x, y, off == 0)
-
-
-def simulate_events(
-    frames: Iterable[NDArray[np.floating]], times_us: Iterable[int], traits: Traits | None = None, seed: int = 0
-) -> Events:
-    """All the events, in order, between the first and the last of some (H, W) frames of brightness from 0 to 1."""
-    sensor = EventSensor(traits, seed)
-    return join_events([sensor.see(frame, t_us) for frame, t_us in zip(frames, times_us, strict=True)])

@@ -10,9 +10,9 @@ from a2of_stream import Frame, Interpolator, open_recording
 from a2of_stream.cli import main
 from a2of_stream.model.architecture import Architecture
 from a2of_stream.model.weights import build_network, load_network, save_network
-from a2of_stream.sources.event_sensor import simulate_events
 from a2of_stream.training.metrics import psnr_db
 from tests.docs_pages import DOCS
+from tests.simulated_events import simulate_events
 
 EAGER = ["--set", "engine.backend=torch"]
 TEXTURE = cv2.resize(np.random.default_rng(0).random((10, 24), np.float32) * 0.8 + 0.1, (192, 80), interpolation=2)

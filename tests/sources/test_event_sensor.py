@@ -4,7 +4,8 @@ import torch
 
 from a2of_stream.errors import InputError
 from a2of_stream.records import EVENT_DTYPE
-from a2of_stream.sources.event_sensor import EventSensor, Pixels, Traits, simulate_events
+from a2of_stream.sources.event_sensor import EventSensor, Pixels, Traits
+from tests.simulated_events import simulate_events
 
 QUIET = Traits(on_noise_hz=0, off_noise_hz=0, jitter=0)
 
