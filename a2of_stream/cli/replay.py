@@ -27,8 +27,8 @@ def run(arguments: argparse.Namespace) -> None:
     output = {"endpoint": arguments.publish} if arguments.publish else None
     settings = processing_settings(arguments, factor=arguments.factor, fps=arguments.fps, output=output)
     recording = open_from_arguments(arguments.recording, arguments)
+    geometry, packets = prepared_packets(recording, settings)  # first: it asks which keys the user has set
     settings = as_recorded(settings, recording)
-    geometry, packets = prepared_packets(recording, settings)
     if not (arguments.output or arguments.publish):
         raise InputError("replay needs somewhere to put the frames: give --output slow.mp4, a folder, or --publish")
     sink = arguments.output and open_video(

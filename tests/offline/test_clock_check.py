@@ -4,10 +4,12 @@ import cv2
 import numpy as np
 import pytest
 
+from a2of_stream.cli import main
 from a2of_stream.config import Processing
 from a2of_stream.offline.replay import prepared_packets
 from a2of_stream.records import EventBatch, Frame, join_events
 from a2of_stream.sources.recordings import open_recording
+from a2of_stream.sources.recordings.mcap_recorder import Recorder
 from tests.sync.rig import INTERVAL_US, recording
 
 START_US = 1_000_000
@@ -48,3 +50,14 @@ def test_a_synchronised_clip_and_a_given_offset_are_left_as_they_are(tmp_path, c
 def test_inverted_events_are_told_unless_the_setting_has_them(tmp_path, caplog, setting):
     first_time_us(write_clip(tmp_path, 0, inverted=True), Processing(invert_polarity=setting))
     assert ("invert_polarity=true" in caplog.text) != setting
+
+
+@pytest.mark.parametrize("options, moved", [([], False), (["--geometry=aligned"], True)])
+def test_the_command_keeps_the_times_of_our_recording_unless_it_is_given_a_geometry(tmp_path, caplog, options, moved):
+    packets = list(recording(20, 2 * INTERVAL_US))
+    height, width = next(packet for packet in packets if isinstance(packet, Frame)).image.shape[:2]
+    with Recorder(tmp_path / "a.mcap", (height, width), {}) as recorder:
+        recorder.write_all(packets)
+    paths = [str(tmp_path / "a.mcap"), "--output", str(tmp_path / "frames")]
+    assert main(["replay", *paths, "--factor=1", "--set=engine.backend=torch", *options]) == 0
+    assert ("the frames' times are moved" in caplog.text) == moved
