@@ -100,8 +100,8 @@ class Config(Processing):
         return {"camera": self.camera} | ({"events": self.events} if self.events else {})
 
 
-def load_config(name: str | Path, assignments: Sequence[str] = (), **fixed: Any) -> Config:
-    """`name` is a file or, if there is none, a shipped preset. `fixed` replaces top-level keys."""
+def load_config(name: str | Path, assignments: Sequence[str] = ()) -> Config:
+    """`name` is a file or, if there is none, a shipped preset."""
     path = Path(name).expanduser()
     presets = {preset.name: preset for preset in PRESETS.glob("*.yaml")}
     if path.exists():
@@ -112,7 +112,7 @@ def load_config(name: str | Path, assignments: Sequence[str] = (), **fixed: Any)
         near = difflib.get_close_matches(str(name), presets, 1)
         hint = f"Did you mean {near[0]}?" if near else f"The presets are {', '.join(sorted(presets))}."
         raise InputError(f"there is no file or preset named {name}\n{hint}")
-    return validate(Config, with_rate_set_anew(values, assignments) | fixed, name, folder, assignments)
+    return validate(Config, with_rate_set_anew(values, assignments), name, folder, assignments)
 
 
 def with_rate_set_anew(values: dict[str, Any], assignments: Sequence[str]) -> dict[str, Any]:

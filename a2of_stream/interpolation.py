@@ -7,7 +7,7 @@ from a2of_stream.engine.engine import MAX_SLOTS, Batch
 from a2of_stream.engine.loading import open_engine
 from a2of_stream.events.mapped import MappedEventRing
 from a2of_stream.events.ring import EventRing
-from a2of_stream.model.network import Network
+from a2of_stream.model.network import A2OF, Network
 from a2of_stream.model.weights import choose_weights, load_network
 from a2of_stream.records import Frame
 from a2of_stream.sync.geometry import Geometry
@@ -15,7 +15,7 @@ from a2of_stream.sync.geometry import Geometry
 OFFLINE_MAX_EVENTS = 1 << 27  # in one pair: 2 GiB, taken only if they come
 
 
-def configured_network(settings: Processing) -> Network:
+def configured_network(settings: Processing) -> A2OF:
     return load_network(choose_weights(settings.network, settings.weights))
 
 

@@ -62,7 +62,7 @@ class Interpolator:
         images[times == first.t_us], images[times == second.t_us] = first.image, second.image
         if between_us := np.setdiff1d(times, [first.t_us, second.t_us]).tolist():
             interpolation = self._interpolation_for(frame_format)
-            interpolation.ring.release(_END_OF_TIME_US)
+            interpolation.ring.clear()
             interpolation.ring.push(batch)
             for made in list(interpolation.batches(first, second, between_us)):
                 for t_us, image in zip(made.times_us, made.images()):

@@ -96,9 +96,9 @@ def _pair_s(of: Interpolation, workload: Workload, new_frames: int, seconds: flo
             waiting.append(batch)
             if len(waiting) > IN_FLIGHT:
                 waiting.popleft().images()
-        of.ring.release(1 << 62)
+        of.ring.clear()
 
-    of.ring.release(1 << 62)
+    of.ring.clear()
     return seconds_each(pair, seconds, lambda: [batch.images() for batch in waiting])
 
 

@@ -13,7 +13,6 @@ from a2of_stream.sources.scene import Scene
 INTERVAL_US = 33_333
 EVENTS_PER_PIXEL = {"quiet": 0.01, "dense": 1.0}  # in a pair; dense 720p is 28 million a second
 BATCH_EVENTS = 1 << 16
-DAVIS = FrameFormat(260, 346, 1)
 
 
 class Workload:

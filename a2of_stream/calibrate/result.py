@@ -11,6 +11,7 @@ from a2of_stream.calibrate.solve import Solution, solve
 from a2of_stream.errors import InputError
 from a2of_stream.records import Packet
 from a2of_stream.sync.calibration import calibration_yaml
+from a2of_stream.whole_file import write_whole
 
 # In pixels of the coarser camera.
 GOOD_ERROR = 0.5
@@ -47,16 +48,8 @@ def save(solution: Solution, output: Path) -> str:
     """Returns the report, which the file holds too. A map that cannot be relied on is refused."""
     text = report(solution)
     picture = cv2.imencode(".png", overlay(solution)[..., ::-1])[1].tobytes()
-    for path, content in (
-        (picture_path(output), picture),
-        (output, calibration_yaml(solution.calibration, text).encode()),
-    ):
-        unfinished = path.with_name(f".{path.name}.part")
-        try:
-            unfinished.write_bytes(content)
-            unfinished.replace(path)
-        finally:
-            unfinished.unlink(missing_ok=True)
+    write_whole(picture_path(output), picture)
+    write_whole(output, calibration_yaml(solution.calibration, text).encode())
     return text
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 
 from a2of_stream.capture.process import ProducerProcess
 from a2of_stream.errors import DeviceError, InputError
-from a2of_stream.records import FrameFormat, Packet
+from a2of_stream.records import FrameFormat, Packet, host_now_us
 from a2of_stream.sources.source import SourceSettings
 
 FIRST_BACKOFF_S = 0.1
@@ -118,7 +118,7 @@ class Supervisor:
         if device.state == "opening" or (process.outcome.get("bad_input") and device.settings.is_file):
             raise (InputError if process.outcome.get("bad_input") else DeviceError)(process.outcome["failed"])
         self._lose(role, device, process.outcome["failed"].splitlines()[0])
-        return [*arrivals, Arrival(time.monotonic_ns() // 1000, device, None)]
+        return [*arrivals, Arrival(host_now_us(), device, None)]
 
     def _adopt(self, role: str, device: Device, opened: dict[str, Any]) -> None:
         if device.state == "lost":

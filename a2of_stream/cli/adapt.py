@@ -20,10 +20,11 @@ def run(arguments: argparse.Namespace) -> None:
     recording = open_from_arguments(arguments.recording, arguments)
     output = check_new_file(arguments.output, arguments.overwrite, recording.inputs)
 
-    from a2of_stream.model.weights import choose_weights, load_network, save_network
+    from a2of_stream.interpolation import configured_network
+    from a2of_stream.model.weights import save_network
     from a2of_stream.offline.adaptation import adapt  # late: torch is slow to import
 
-    network = load_network(choose_weights(settings.network, settings.weights))
+    network = configured_network(settings)
     outcome = adapt(network, recording, settings, arguments.skip, arguments.steps, arguments.rate)
     save_network(outcome.network, output)
     print(f"on the part that was not trained on: {outcome.before_db:.2f} dB before, {outcome.after_db:.2f} dB after")

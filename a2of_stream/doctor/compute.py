@@ -11,7 +11,7 @@ from a2of_stream.errors import EngineError
 def check_compute(settings: EngineSettings) -> Iterator[Finding]:
     import torch
 
-    from a2of_stream.engine.loading import CPU_BACKENDS, GPU_BACKENDS
+    from a2of_stream.engine.loading import backend_kinds
 
     if torch.cuda.is_available():
         gpu = torch.cuda.get_device_properties(0)
@@ -25,11 +25,9 @@ def check_compute(settings: EngineSettings) -> Iterator[Finding]:
         advice = f"Check that nvidia-smi shows CUDA {torch.version.cuda} or later, and see CUDA_VISIBLE_DEVICES."
         yield problem("GPU", "there is an NVIDIA driver, but torch finds no GPU", advice)
 
-    kinds = {kind.name: kind for kind in (GPU_BACKENDS if torch.cuda.is_available() else []) + CPU_BACKENDS}
-    if settings.backend != "auto":
-        kinds = {kind.name: kind for kind in GPU_BACKENDS + CPU_BACKENDS if kind.name == settings.backend}
     first = True
-    for name, kind in kinds.items():
+    for kind in backend_kinds(settings):
+        name = kind.name
         try:
             backend = kind(settings)
             if backend.cannot_run:

@@ -68,12 +68,16 @@ def _check_size(frame_format: FrameFormat) -> None:
         raise InputError(f"{frame_format} is over the limit of 4096×4096 pixels in all: reduce it with crop or scale")
 
 
-def _candidates(settings: EngineSettings, reasons: list[str]) -> Iterator[tuple[Backend, str]]:
-    kinds = GPU_BACKENDS + CPU_BACKENDS[:1] if torch.cuda.is_available() else CPU_BACKENDS
+def backend_kinds(settings: EngineSettings) -> list[type[Backend]]:
+    """Those that `settings` allow, in the order in which they are tried."""
     if settings.backend != "auto":
-        kinds = [next(kind for kind in GPU_BACKENDS + CPU_BACKENDS if kind.name == settings.backend)]
+        return [next(kind for kind in GPU_BACKENDS + CPU_BACKENDS if kind.name == settings.backend)]
+    return GPU_BACKENDS + CPU_BACKENDS[:1] if torch.cuda.is_available() else CPU_BACKENDS
+
+
+def _candidates(settings: EngineSettings, reasons: list[str]) -> Iterator[tuple[Backend, str]]:
     offered = False
-    for kind in kinds:
+    for kind in backend_kinds(settings):
         try:
             backend = kind(settings)
             if settings.precision not in ("auto", *backend.precisions):

@@ -9,6 +9,7 @@ from pydantic import Field
 from a2of_stream.settings import Settings, SettingsPath
 
 BackendName = Literal["auto", "tensorrt", "tensorrt-rtx", "torch-tensorrt", "torch", "openvino"]
+RtxCapability = Literal["8.0", "8.6", "8.9", "12.0", "12.1"]
 Precision = Literal["auto", "float32", "float16", "bfloat16"]
 
 
@@ -26,4 +27,4 @@ class EngineSettings(Settings):
     precision: Precision = "auto"
     directory: SettingsPath = Field(default_factory=default_directory)
     threads: int | None = Field(default=None, ge=1, le=1024)  # of OpenVINO; by default it uses every core
-    compute_capability: Literal["8.0", "8.6", "8.9", "12.0", "12.1"] | None = None  # TensorRT-RTX builds for it
+    compute_capability: RtxCapability | None = None  # TensorRT-RTX builds for it

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import Tensor, nn
 
 from a2of_stream.engine.backend import Backend, Launch, Program, gpu_name, import_extra
 from a2of_stream.engine.export import to_onnx
-from a2of_stream.engine.settings import EngineSettings
+from a2of_stream.engine.settings import EngineSettings, RtxCapability
 from a2of_stream.errors import EngineError
 
-RTX_CAPABILITIES = ("8.0", "8.6", "8.9", "12.0", "12.1")
+RTX_CAPABILITIES = get_args(RtxCapability)
 _DTYPES = {"FLOAT": torch.float32, "HALF": torch.float16, "UINT8": torch.uint8}
 
 

@@ -60,6 +60,11 @@ class EventRing:
         while self._batches and self._batches[0].until_us <= t_us:
             self._start = self._batches.popleft().end
 
+    def clear(self) -> None:
+        """No pair will ask again for any of the events that it holds."""
+        self._batches.clear()
+        self._start = self._end
+
     def fill(self, out: Tensor, t0_us: int, t1_us: int, cuts_us: Sequence[int]) -> bool:
         """Fill `out` as `tensor.fill_tensors` does. Returns False if some of the pair's events were overwritten."""
         end = next((held.end for held in self._batches if held.until_us > t1_us + REORDER_US), self._end)

@@ -1,8 +1,11 @@
 """A configuration's cameras as one stream of packets on one clock. It needs neither an engine nor torch."""
 
+import math
+import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any, Self
 
 from a2of_stream.capture.supervisor import Arrival, Supervisor
@@ -43,9 +46,14 @@ class LiveInput:
         self.supervisor.__exit__(*exception)
 
     def __iter__(self) -> Iterator[Packet]:
+        return chain.from_iterable(self.polls())
+
+    def polls(self, duration_s: float | None = None) -> Iterator[list[Packet]]:
+        """Start, and poll until `duration_s` have passed or a source has ended."""
         self.start()
-        while not self.ended:
-            yield from self.poll()
+        end_s = time.monotonic() + (duration_s or math.inf)
+        while not self.ended and time.monotonic() < end_s:
+            yield self.poll()
 
     @property
     def frame_format(self) -> FrameFormat:

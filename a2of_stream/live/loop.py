@@ -140,5 +140,5 @@ def _warmed_interpolation(network: Network, config: Config, geometry: Geometry) 
     interpolation.ring.push(EventBatch(make_events([1], [0], [0], [True]), 1))
     for batch in interpolation.batches(Frame(blank, 0), Frame(blank, 2), [1]):
         batch.images()
-    interpolation.ring.release(1)
+    interpolation.ring.clear()
     return interpolation

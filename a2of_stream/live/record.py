@@ -1,10 +1,8 @@
 """`record`: a rig's cameras into an MCAP file, with the settings that replay needs."""
 
 import logging
-import math
 import platform
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,7 +11,6 @@ from a2of_stream.config import Config
 from a2of_stream.errors import InputError, ProductError
 from a2of_stream.live.cameras import LiveInput
 from a2of_stream.live.rig import Rig
-from a2of_stream.records import Packet
 from a2of_stream.sources.recordings import Recording, open_recording
 from a2of_stream.sources.recordings.mcap_recorder import Recorder, check_new, dated
 from a2of_stream.sync.geometry import Geometry
@@ -42,7 +39,7 @@ def record(rig: Rig, path: Path, duration_s: float | None = None, overwrite: boo
         with open_recorder(path, rig.config, cameras, overwrite, rig.calibrated) as recorder:
             log.info("recording %s", " and ".join(device.name for device in cameras.supervisor.devices.values()))
             with suppress(KeyboardInterrupt):
-                for packets in _polls(cameras, duration_s or math.inf):
+                for packets in cameras.polls(duration_s):
                     recorder.write_all(packets)
                     if recorder.failure:
                         break
@@ -67,10 +64,3 @@ def captured(rig: Rig, duration_s: float) -> Iterator[Recording]:
             if not recorder.written[what]:
                 raise ProductError(f"the cameras opened, but gave no {what} in {duration_s:g} s")
         yield open_recording(recorder.path)
-
-
-def _polls(cameras: LiveInput, duration_s: float) -> Iterator[list[Packet]]:
-    cameras.start()
-    end_s = time.monotonic() + duration_s
-    while not cameras.ended and time.monotonic() < end_s:
-        yield cameras.poll()

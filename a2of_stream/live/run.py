@@ -1,7 +1,6 @@
 """`run`: opens all that a configuration names, and turns the live loop until it is told to stop."""
 
 import logging
-import time
 from contextlib import ExitStack, suppress
 
 from a2of_stream.config import Config
@@ -48,10 +47,7 @@ def run_live(config: Config, duration_s: float | None = None) -> None:
                 reporter(status)
 
         stack.callback(report, ended=True)
-        cameras.start()
-        end_s = time.monotonic() + (duration_s or float("inf"))
-        while not cameras.ended and time.monotonic() < end_s:
-            packets = cameras.poll()
+        for packets in cameras.polls(duration_s):
             if recorder:
                 recorder.write_all(packets)
             loop.step(packets, last=cameras.ended)

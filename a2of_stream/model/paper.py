@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from a2of_stream.model.architecture import Architecture, Masks
-from a2of_stream.model.layers import Head, Residual, as_rgb, conv, enlarge, halve, pack, resize, warp
+from a2of_stream.model.layers import Head, Residual, as_rgb, box, conv, enlarge, halve, pack, resize, warp
 from a2of_stream.model.motion import adjusted_flows, pair_motion, squash
 from a2of_stream.model.network import A2OF, Estimate
 from a2of_stream.model.pwc import Level, PwcNet
@@ -66,7 +65,7 @@ class EventMask(nn.Module):
         after = torch.cat([later, whole[:, 2:] * (later > 0)], 1)
         gains = (self.net(pack(self, _compress(before), _compress(after))).clamp(-6, 6).exp()).chunk(2, 1)
         # Each reading scales the events nearby, so where there are none it is exactly 0.
-        early, late = (gain * F.avg_pool2d(x.sum(1, True), 7, 1, 3) for gain, x in zip(gains, (before[:, :2], later)))
+        early, late = (gain * box(x.sum(1, True), 7) for gain, x in zip(gains, (before[:, :2], later)))
         return ((early + PRIOR_EVENTS * tau) / (early + late + PRIOR_EVENTS)).expand_as(later)
 
 

@@ -48,7 +48,7 @@ def _tensors_on(geometry: Geometry) -> Tensors:
     ring = MappedEventRing(geometry.event_map)
 
     def tensors(events: Events, size: tuple[int, int], t0_us: int, t1_us: int, cuts_us: Sequence[int]) -> Tensor:
-        ring.release(1 << 62)
+        ring.clear()
         ring.push(EventBatch(events, t1_us + REORDER_US))
         ring.fill(out := torch.empty(1 + len(cuts_us), 4, *size), t0_us, t1_us, cuts_us)
         return out

@@ -23,7 +23,6 @@ from a2of_stream.training.skipping import SkippedPair, skipped_pairs
 MOST_SKIP = 255
 OURS, BLEND = "a2of", "blend"
 METRICS = {"psnr_db": psnr_db, "ssim": ssim, "interpolation_error": interpolation_error}
-_END_OF_TIME_US = 1 << 62
 
 
 class Comparison(NamedTuple):
@@ -71,8 +70,8 @@ def prepared_pairs(recording: Recording, settings: Processing, skip: int) -> tup
 
 
 def _made(interpolation: Interpolation, pair: SkippedPair, with_events: bool) -> list[Image]:
-    interpolation.ring.release(_END_OF_TIME_US)
-    interpolation.ring.push(EventBatch(pair.events if with_events else pair.events[:0], _END_OF_TIME_US))
+    interpolation.ring.clear()
+    interpolation.ring.push(EventBatch(pair.events if with_events else pair.events[:0], pair.frame1.t_us))
     batches = interpolation.batches(pair.frame0, pair.frame1, [truth.t_us for truth in pair.truths])
     return [image for batch in batches for image in batch.images()]
 

@@ -12,31 +12,23 @@ import cv2
 import numpy as np
 from pydantic import Field
 
-from a2of_stream.records import EventBatch, FrameFormat, Image, Packet, Trigger, UntimedFrame, host_now_us
+from a2of_stream.records import EventBatch, Image, Packet, Trigger, UntimedFrame, host_now_us
 from a2of_stream.sources.playback import later
 from a2of_stream.sources.scene import PERIOD_US, Scene
-from a2of_stream.sources.simulator import period_of_events
+from a2of_stream.sources.simulator import SceneCameraSettings, period_of_events
 from a2of_stream.sources.source import Source, SourceSettings
 
 Timetable = Iterator[tuple[int, Packet]]  # each with the host's time at which it arrives
 
 
-class SimulatedCameraSettings(SourceSettings):
+class SimulatedCameraSettings(SceneCameraSettings):
     kind: Literal["simulated_camera"] = "simulated_camera"
-    width: int = Field(default=346, ge=16, le=2048)
-    height: int = Field(default=260, ge=16, le=2048)
-    colour: bool = True
-    fps: int = Field(default=25, ge=1, le=240)
     delay_ms: float = Field(default=50, ge=0, le=2000)  # from mid-exposure to arrival, at the least
     jitter_ms: float = Field(default=3, ge=0, le=2000)  # up to this much more
     lost_frames: float = Field(default=0, ge=0, lt=1)  # their share
     mirrored: bool = False  # as behind a beam splitter; this and the next two call for a calibration
     zoom: float = Field(default=1, ge=0.25, le=4)
     turn_degrees: float = Field(default=0, ge=-180, le=180)
-
-    @property
-    def frame_format(self) -> FrameFormat:
-        return FrameFormat(self.height, self.width, 3 if self.colour else 1)
 
     def images(self) -> list[Image]:
         """Of one period of the scene."""

@@ -16,8 +16,9 @@ from a2of_stream.sources.source import Source, SourceSettings
 SENSOR_STEPS = 160  # renderings a period from which the events are made
 
 
-class SimulatorSettings(SourceSettings):
-    kind: Literal["simulator"] = "simulator"
+class SceneCameraSettings(SourceSettings):
+    """Of a camera that films the simulated scene."""
+
     width: int = Field(default=346, ge=16, le=2048)
     height: int = Field(default=260, ge=16, le=2048)
     colour: bool = True
@@ -26,6 +27,10 @@ class SimulatorSettings(SourceSettings):
     @property
     def frame_format(self) -> FrameFormat:
         return FrameFormat(self.height, self.width, 3 if self.colour else 1)
+
+
+class SimulatorSettings(SceneCameraSettings):
+    kind: Literal["simulator"] = "simulator"
 
     def packets(self) -> Iterator[Packet]:
         """Without end. One period is rendered ahead and repeated, so that streaming costs almost nothing."""

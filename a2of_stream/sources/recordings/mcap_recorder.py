@@ -9,12 +9,12 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterable
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 from mcap.writer import CompressionType, Writer
 
+from a2of_stream import __version__
 from a2of_stream.errors import InputError, ProductError
 from a2of_stream.records import Break, EventBatch, EventLoss, Frame, Packet, Trigger, no_events
 from a2of_stream.redaction import redact
@@ -45,7 +45,7 @@ class Recorder:
         self.failure: ProductError | None = None
         self._metadata = {
             "version": str(FORMAT_VERSION),
-            "software": f"a2of-stream {version('a2of-stream')}",
+            "software": f"a2of-stream {__version__}",
             "sensor_height": str(sensor_size[0]),
             "sensor_width": str(sensor_size[1]),
             "settings": json.dumps(_redacted(settings)),
