@@ -1,8 +1,10 @@
 """Equal forms of the operations that OpenVINO runs slowly or inexactly on a CPU. They apply only while exporting."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -10,6 +12,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 VECTOR_CHANNELS = 8  # its kernels work on blocks of this many channels, and pad smaller maps
+VECTOR_LANES = 16
 
 
 def _log1p(x: Tensor) -> Tensor:
@@ -26,19 +29,49 @@ def _pixel_shuffle(x: Tensor, factor: int) -> Tensor:
     return cells.permute(2, 0, 3, 1, 4).reshape(channels // 4, batch, 2 * height, 2 * width).transpose(0, 1)
 
 
+def _along_rows(x: Tensor, kernel: Tensor, padding: int = 0) -> Tensor:
+    """Convolves (B, R, W) with runs of pixels as the channels, which fills the vectors and moves nothing in memory."""
+    batch, rows, _ = map(int, x.shape)
+    runs = x.reshape(batch, rows, -1, int(kernel.shape[1])).permute(0, 3, 1, 2)
+    return F.conv2d(runs, kernel, padding=(0, padding)).permute(0, 2, 3, 1).flatten(2)
+
+
+def _resize_rows(x: Tensor, factor: float) -> Tensor:
+    batch, channels, height, width = map(int, x.shape)
+    run = math.gcd(width, round(max(VECTOR_LANES / factor, 1)))
+    resized, reach = round(run * factor), int(factor > 1)
+    # Each tap is what the resizing makes of one pixel in a row of runs.
+    pixels = np.eye(run * (1 + 2 * reach), dtype=np.float32)
+    taps = cv2.resize(pixels, None, fx=factor, fy=1)[:, reach * resized :][:, :resized]
+    kernel = torch.from_numpy(taps.reshape(-1, run, 1, resized).transpose(3, 1, 2, 0).copy())
+    rows = _along_rows(x.reshape(1, -1, width), kernel, reach).reshape(batch, channels, height, -1)
+    if not reach:
+        return rows
+    # The convolution saw zeros beyond the ends, where the resizing repeats the last pixel.
+    seen = cv2.resize(np.pad(np.ones((1, width), np.float32), [(0, 0), (1, 1)]), None, fx=factor, fy=1)
+    return rows * torch.from_numpy(1 / seen[:, round(factor) : -round(factor)])
+
+
+def _resize_columns(x: Tensor, factor: float) -> Tensor:
+    """With each whole row as the channels of one pixel."""
+    batch, channels, height, width = map(int, x.shape)
+    columns = x.reshape(-1, height, 1, width).permute(0, 3, 1, 2)
+    columns = F.interpolate(columns, (round(height * factor), 1), mode="bilinear")
+    return columns.permute(0, 2, 3, 1).reshape(batch, channels, -1, width)
+
+
 def _interpolate(
     x: Tensor, size: Any = None, scale_factor: Any = None, mode: str = "nearest", **options: Any
 ) -> Tensor:
-    """Its resizing puts the channels last, which then slows all that follows. Its sampling leaves them first."""
+    """Its resizing puts the channels last, which is slow for few of them and then slows all that follows."""
     plain = mode == "bilinear" and isinstance(scale_factor, int | float) and not any(options.values())
-    if not plain or x.shape[1] >= 2 * VECTOR_CHANNELS or any(int(side) * scale_factor % 1 for side in x.shape[2:]):
+    plain = plain and math.log2(scale_factor).is_integer() and x.shape[1] < VECTOR_LANES
+    if not plain or any(int(side) * scale_factor % 1 for side in x.shape[2:]):
         return F.interpolate(x, size, scale_factor, mode, **options)
     if scale_factor == 1:
         return x
-    height, width = (int(int(side) * scale_factor) for side in x.shape[2:])
-    centres = np.meshgrid(*((np.arange(side) + 0.5) * (2 / side) - 1 for side in (width, height)))
-    grid = torch.from_numpy(np.stack(centres, -1).astype(np.float32)).expand(int(x.shape[0]), -1, -1, -1)
-    return F.grid_sample(x.float(), grid, padding_mode="border", align_corners=False).to(x.dtype)
+    first, second = (_resize_rows, _resize_columns) if scale_factor > 1 else (_resize_columns, _resize_rows)
+    return second(first(x.float(), scale_factor), scale_factor).to(x.dtype)
 
 
 def _avg_pool2d(x: Tensor, side: int, *others: Any, **options: Any) -> Tensor:
@@ -50,11 +83,20 @@ def _avg_pool2d(x: Tensor, side: int, *others: Any, **options: Any) -> Tensor:
     return x
 
 
+def _grid_sample(x: Tensor, grid: Tensor, **options: Any) -> Tensor:
+    """A grid is made as two planes, and its transposition would interleave them one number at a time."""
+    batch, height, width, _ = map(int, grid.shape)
+    run = math.gcd(height * width, VECTOR_LANES // 2)
+    planes, kernel = grid.permute(0, 3, 1, 2).reshape(batch, 2, -1), torch.eye(2 * run).reshape(2 * run, run, 2, 1)
+    return F.grid_sample(x, _along_rows(planes, kernel).reshape(batch, height, width, 2), **options)
+
+
 _REWRITES: dict[object, Callable[..., Tensor]] = {
     Tensor.log1p: _log1p,
     F.pixel_shuffle: _pixel_shuffle,
     F.interpolate: _interpolate,
     F.avg_pool2d: _avg_pool2d,
+    F.grid_sample: _grid_sample,
 }
 
 

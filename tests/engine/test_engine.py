@@ -67,10 +67,12 @@ def test_flow_is_in_pixels_toward_both_ends():
         lambda x: F.avg_pool2d(x, 3, 1, 1),
         *(lambda x, s=s: F.interpolate(x, scale_factor=s, mode="bilinear") for s in (0.25, 0.3, 1.0, 2.0, 8.0)),
         lambda x: F.interpolate(x, scale_factor=2.0, mode="bilinear", align_corners=True),
+        lambda x: F.grid_sample(x, x[:, :2].permute(0, 2, 3, 1) * 3 - 1, padding_mode="border", align_corners=False),
     ],
 )
-def test_rewritten_operations_give_the_same(operation):
-    x = torch.rand(2, 4, 16, 24, generator=torch.Generator().manual_seed(0))
+@pytest.mark.parametrize("size", [(16, 24), (8, 64), (4, 20), (6, 14), (5, 7)])
+def test_rewritten_operations_give_the_same(operation, size):
+    x = torch.rand(2, 4, *size, generator=torch.Generator().manual_seed(0))
     with CpuRewrites():
         rewritten = operation(x)
     torch.testing.assert_close(rewritten, operation(x), rtol=5e-3, atol=1e-5)
