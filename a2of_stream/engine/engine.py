@@ -16,6 +16,8 @@ from a2of_stream.records import Flow, Frame, FrameFormat, Image
 PAIR = 0  # the key of the pair's program among those of the batch sizes
 MAX_SLOTS = 32
 SLOTS_BYTES = 512 << 20
+# A GPU takes about as long to start a graph's 200 kernels as to make this many pixels, so a batch may have that spare.
+SPARE_PIXELS = 1 << 19
 _TAU_MARGIN = 1e-4  # the networks take log(τ / (1 − τ))
 
 # Fills event tensors as `EventRing.fill` does.
@@ -65,7 +67,10 @@ class Engine:
         self._programs = programs
         self._mover = Host() if device == "cpu" else Cuda()
         slot_bytes = 4 * 4 * padded_size[0] * padded_size[1]
-        self._slots = max(min(most_new_frames, MAX_SLOTS, SLOTS_BYTES // slot_bytes), self.batch_sizes[0])
+        largest = self.batch_sizes[0]
+        self._slots = max(
+            min(most_new_frames + -most_new_frames % largest, MAX_SLOTS, SLOTS_BYTES // slot_bytes), largest
+        )
         self._frames = [torch.zeros(frame_format, dtype=torch.uint8, device=device) for _ in range(2)]
         self._tensors = torch.zeros(1 + self._slots, 4, *padded_size, device=device)
         self._taus = {size: torch.full((size, 1, 1, 1), 0.5, device=device) for size in self.batch_sizes}
@@ -87,13 +92,13 @@ class Engine:
                 self._pair()
             taus = np.clip([(t_us - t0_us) / (t1_us - t0_us) for t_us in cuts_us], _TAU_MARGIN, 1 - _TAU_MARGIN)
             for start, size in self._spans(len(cuts_us)):
-                self._mover.upload(taus[start : start + size], self._taus[size])
+                wanted_us = cuts_us[start : start + size]
+                self._mover.upload(np.resize(taus[start : start + size], size), self._taus[size])
                 self._between[start, size]()
                 levels, flows, means = self._programs[size].outputs
-                download = self._mover.download([levels, means, flows][: 3 if with_flow else 2])
-                yield Batch(
-                    cuts_us[start : start + size], all_events, download, self.frame_format, self._tensors.shape[2]
-                )
+                outputs = [levels, means, flows][: 3 if with_flow else 2]
+                download = self._mover.download([x[: len(wanted_us)] for x in outputs])
+                yield Batch(wanted_us, all_events, download, self.frame_format, self._tensors.shape[2])
 
     def _upload(self, frame0: Frame, frame1: Frame) -> None:
         if frame0 is self._uploaded:
@@ -104,11 +109,13 @@ class Engine:
         self._uploaded = frame1
 
     def _spans(self, count: int) -> Iterator[tuple[int, int]]:
-        start = 0
-        for size in self.batch_sizes:
-            while count - start >= size:
-                yield start, size
-                start += size
+        """The start and size of each batch. The last may have room to spare, where that saves a batch."""
+        start, spare = 0, SPARE_PIXELS // (self.frame_format.height * self.frame_format.width)
+        while (left := count - start) > 0:
+            roomy = [size for size in self.batch_sizes if left <= size <= min(left + spare, self._slots - start)]
+            size = min(roomy) if roomy else max(size for size in self.batch_sizes if size <= left)
+            yield start, size
+            start += size
 
     def _bind_between(self, start: int, size: int) -> Launch:
         before = self._tensors[1 + start : 1 + start + size]

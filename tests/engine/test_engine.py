@@ -33,10 +33,12 @@ def engine_with(sizes, slots):
     return Engine("test", programs, FORMAT, graphs.padded_size, "cpu", slots)
 
 
-def test_batches_and_passes_give_the_frames_that_single_steps_do():
+@pytest.mark.parametrize(("spare_frames", "wanted"), [(0, [8, 8, 4, 2, 1]), (1, [8, 8, 7])])
+def test_batches_and_passes_give_the_frames_that_single_steps_do(spare_frames, wanted, monkeypatch):
+    monkeypatch.setattr("a2of_stream.engine.engine.SPARE_PIXELS", spare_frames * FORMAT.height * FORMAT.width)
     times_us = list(range(1000, 40_000, 1700))
     (sizes, batched), (_, single) = made(engine_with([1, 2, 4, 8], 15), times_us), made(engine_with([1], 1), times_us)
-    assert sizes == [8, 4, 2, 1, 8]
+    assert sizes == wanted
     assert np.abs(batched - single).max() <= 1 and np.abs(single[0] - single[-1]).max() > 50
 
 
