@@ -4,6 +4,7 @@ import os
 import queue
 import re
 import threading
+import time
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,6 +23,7 @@ V4L2_DEVICES = Path("/sys/class/video4linux")
 V4L2_MANUAL_EXPOSURE, V4L2_EXPOSURE_UNIT_US = 1, 100
 NETWORK_TIMEOUT_MS = 5000
 WAIT_S = 0.05
+CAUGHT_UP_WAITS = 4  # frames that had to be waited for; one alone may be a busy machine
 ADVICE = "Check its cable and set `camera.device`; `a2of-stream doctor` lists the cameras."
 _DEVICE_KEYS = ("width", "height", "fps", "exposure_us", "gain", "fourcc")
 
@@ -64,6 +66,7 @@ class OpenCVCamera(Source):
         self._settings, self.name = settings, redact(settings.device)
         self._is_v4l2 = settings.device.startswith("/dev/")
         self._is_file = not self._is_v4l2 and "://" not in settings.device
+        opening_s = time.monotonic()
         self._capture = self._open_device() if self._is_v4l2 else self._open_stream()
         self._first = self._image()
         if self._first is None:
@@ -74,6 +77,8 @@ class OpenCVCamera(Source):
             raise InputError(f"{self.name} gives {self.frame_format} frames, and the limit is {MAX_SIDE_PX} a side")
         fps = self._capture.get(cv2.CAP_PROP_FPS)
         self._interval_s = 1 / fps if fps > 0 else 0
+        if not (self._is_v4l2 or self._is_file):
+            self._skip_backlog(time.monotonic() - opening_s)
         self._frames: queue.Queue[UntimedFrame | Exception] = queue.Queue()
         self._started, self._closed = threading.Event(), threading.Event()
         self._reader = threading.Thread(target=self._read_file if self._is_file else self._read_live, daemon=True)
@@ -139,6 +144,15 @@ class OpenCVCamera(Source):
         return np.asarray(
             cv2.cvtColor(image, cv2.COLOR_BGR2RGB if self._settings.colour else cv2.COLOR_BGR2GRAY), np.uint8
         )
+
+    def _skip_backlog(self, opening_s: float) -> None:
+        """FFmpeg keeps the frames that came while it probed the stream. Their arrival would not tell their time."""
+        waits = 0
+        for _ in range(int(opening_s / self._interval_s) if self._interval_s else 0):
+            asked_s = time.monotonic()
+            if waits == CAUGHT_UP_WAITS or not self._capture.grab():
+                return
+            waits += time.monotonic() - asked_s > self._interval_s / 2
 
     def _read_live(self) -> None:
         while not self._closed.is_set() and (image := self._image()) is not None:
