@@ -13,8 +13,8 @@ class SkippedPair(NamedTuple):
     events: Events  # those in (t0, t1]
 
 
-def skipped_pairs(packets: Iterable[Packet], skip: int, overlap: bool = False) -> Iterator[SkippedPair]:
-    """Each frame must follow the events up to its time. With `overlap` a pair starts at every frame.
+def skipped_pairs(packets: Iterable[Packet], skip: int) -> Iterator[SkippedPair]:
+    """Each frame must follow the events up to its time.
 
     No pair spans a break, and frames at the end that make no whole pair are left out.
     """
@@ -31,5 +31,5 @@ def skipped_pairs(packets: Iterable[Packet], skip: int, overlap: bool = False) -
                 events = join_events(parts)
                 inside = (events["t_us"] > frames[0].t_us) & (events["t_us"] <= packet.t_us)
                 yield SkippedPair(frames[0], packet, frames[1:-1], select_events(events, inside))
-                frames = frames[1:] if overlap else frames[-1:]
+                frames = frames[-1:]
                 parts = [select_events(events, events["t_us"] > frames[0].t_us)]

@@ -101,16 +101,16 @@ def test_a_real_recording_gives_its_own_events(recordings):
     assert agreement(data(recordings=[recordings / "davis346.aedat4"]).batch(8, 64, 0)) > 0.2
 
 
-@given(st.integers(0, 14), st.integers(1, 4), st.integers(0, 14), st.booleans())
-def test_skipped_pairs_own_their_events_and_never_span_a_break(count, skip, broken, overlap):
+@given(st.integers(0, 14), st.integers(1, 4), st.integers(0, 14))
+def test_skipped_pairs_own_their_events_and_never_span_a_break(count, skip, broken):
     packets = []
     for n in range(count):
         times_us = np.arange(10) + 10 * n - 6  # a few come early, as from a reader
         packets += [EventBatch(make_events(times_us, 0, 0, True), times_us[-1])]
         packets += [Break("gap")] * (n == broken) + [Frame(np.zeros((1, 1), np.uint8), 10 * n)]
-    pairs = list(skipped_pairs(packets, skip, overlap))
+    pairs = list(skipped_pairs(packets, skip))
     runs = (0, min(broken, count)), (broken, count)
-    starts = [n for first, end in runs for n in range(first, end - skip - 1, 1 if overlap else skip + 1)]
+    starts = [n for first, end in runs for n in range(first, end - skip - 1, skip + 1)]
     assert [pair.frame0.t_us for pair in pairs] == [10 * n for n in starts]
     for frame0, frame1, truths, events in pairs:
         assert [truth.t_us for truth in truths] == list(range(frame0.t_us + 10, frame1.t_us, 10))
