@@ -216,13 +216,16 @@ def _keep_listened_to(words: NDArray[np.int64], ranks: int, kept: NDArray[np.int
 def _follow_pixels(
     words: NDArray[np.int64], latest: NDArray[np.int32], turned: NDArray[np.bool_], gaps_us: NDArray[np.float32]
 ) -> None:
-    """Whether each event starts a new direction, and the gaps to its pixel's last one and to its next of that sign."""
+    """Whether each event starts a new direction, and the gaps to its pixel's last one and to its next of that sign.
+
+    A pixel's first event is as likely to as not, so that of every other pixel does.
+    """
     for index in range(len(words)):
         address = words[index, 1]
         x, y = address & 0xFFFF, (address >> 16) & 0xFFFF
         if y < latest.shape[0] and x < latest.shape[1]:
             before, latest[y, x] = latest[y, x], index
-            turned[index] = before < 0 or ((words[before, 1] ^ address) >> 32) & 1 == 1
+            turned[index] = (x + y if before < 0 else (words[before, 1] ^ address) >> 32) & 1 == 1
             if before >= 0:
                 gaps_us[0, index] = words[index, 0] - words[before, 0]
                 if not turned[index]:
