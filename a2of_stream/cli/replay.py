@@ -4,8 +4,7 @@ from pathlib import Path
 from a2of_stream.cli.processing_options import add_processing_options, processing_settings
 from a2of_stream.cli.recording_options import open_from_arguments
 from a2of_stream.errors import InputError
-from a2of_stream.offline.as_recorded import as_recorded
-from a2of_stream.offline.replay import open_video, prepared_packets, replay, summary
+from a2of_stream.offline.replay import open_video, prepare, replay, summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,8 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
     output = {"endpoint": arguments.publish} if arguments.publish else None
     settings = processing_settings(arguments, factor=arguments.factor, fps=arguments.fps, output=output)
     recording = open_from_arguments(arguments.recording, arguments)
-    geometry, packets = prepared_packets(recording, settings)  # first: it asks which keys the user has set
-    settings = as_recorded(settings, recording)
+    settings, geometry, packets = prepare(recording, settings)
     if not (arguments.output or arguments.publish):
         raise InputError("replay needs somewhere to put the frames: give --output slow.mp4, a folder, or --publish")
     sink = arguments.output and open_video(

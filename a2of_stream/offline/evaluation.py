@@ -13,7 +13,7 @@ from a2of_stream.config import Processing
 from a2of_stream.errors import InputError
 from a2of_stream.interpolation import Interpolation
 from a2of_stream.model.network import Network
-from a2of_stream.offline.replay import prepared_packets
+from a2of_stream.offline.replay import prepare
 from a2of_stream.records import Break, EventBatch, Frame, Image, Packet
 from a2of_stream.sources.recordings import Recording
 from a2of_stream.sync.geometry import Geometry
@@ -55,7 +55,7 @@ def prepared_pairs(recording: Recording, settings: Processing, skip: int) -> tup
     """Pairs on the events' clock, with their frames on the output's grid."""
     if not 1 <= skip <= MOST_SKIP:
         raise InputError(f"--skip must be from 1 to {MOST_SKIP}, and is {skip}")
-    geometry, packets = prepared_packets(cast(Recording, _InputsOnly(recording, skip)), settings, skip + 1)
+    _, geometry, packets = prepare(cast(Recording, _InputsOnly(recording, skip)), settings, skip + 1)
 
     def pairs() -> Iterator[SkippedPair]:
         stamped = skipped_pairs((packet for packet in recording.packets() if not isinstance(packet, EventBatch)), skip)

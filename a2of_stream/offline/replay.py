@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
@@ -23,15 +23,20 @@ from a2of_stream.sync.geometry import Geometry
 log = logging.getLogger(__name__)
 
 
-def prepared_packets(recording: Recording, settings: Processing, stride: int = 1) -> tuple[Geometry, Iterator[Packet]]:
-    """The recording's packets on one clock, and the geometry that brings them onto one grid.
+class Prepared(NamedTuple):
+    settings: Processing  # the user's, and for the rest those of the live run, if the recording is ours
+    geometry: Geometry  # which brings the packets onto one grid
+    packets: Iterator[Packet]  # on one clock
 
-    `stride` says that the recording gives only every so-many-th of the camera's frames.
-    """
+
+def prepare(recording: Recording, given: Processing, stride: int = 1) -> Prepared:
+    """`stride` says that the recording gives only every so-many-th of the camera's frames."""
     recording.require_frames_and_events(check_clocks=False)
     assert recording.frame_format and recording.sensor_size
-    geometry = Geometry(as_recorded(settings, recording), recording.frame_format, recording.sensor_size)
-    return geometry, on_one_clock(recording, settings, geometry, stride)
+    settings = as_recorded(given, recording)
+    geometry = Geometry(settings, recording.frame_format, recording.sensor_size)
+    packets = on_one_clock(recording, geometry, "geometry" in given.model_fields_set, settings.invert_polarity, stride)
+    return Prepared(settings, geometry, packets)
 
 
 def open_video(

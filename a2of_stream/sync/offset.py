@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -43,9 +43,12 @@ class Offset:
 
     @property
     def clear(self) -> bool:
-        """Whether correcting it is sure to help. A sensor's own lag makes a small offset out of none."""
-        beyond_doubt = abs(self.offset_us) > 0.08 * self.interval_us + 2.5 * self.error_us
-        return self.within(0.5) and beyond_doubt
+        """Whether correcting it is sure to help. A sensor's own lag makes a small offset out of none.
+
+        That lag is longest where pixels fire seldom, which is also where the match is weak.
+        """
+        doubt_us = 1.5 * self.error_us / math.sqrt(max(abs(self.correlation), MIN_CORRELATION))
+        return self.within(0.5) and abs(self.offset_us) > math.hypot(0.08 * self.interval_us, doubt_us)
 
     def __str__(self) -> str:
         return (
@@ -103,7 +106,10 @@ class Evidence:
         best = round(peaks[0])
         # Where a blunt peak lies depends on the sensor's quirks, which resampling cannot show.
         error_steps = math.hypot(np.sqrt(np.mean((peaks[1:] - peaks[0]) ** 2)), 0.12 * np.count_nonzero(caps[0]))
-        if caps[0, 0] or caps[0, -1] or _has_rival(sign * curves[0], best):
+        # A match has troughs beside it, up to half as deep, so one that is out of reach can look like an inverted one.
+        to_end_us = min(best, len(self.offsets_us) - 1 - best) * self._step_us
+        may_be_trough = -0.5 < curves[0, best] < 0 and to_end_us < 2 * self.interval_us
+        if caps[0, 0] or caps[0, -1] or may_be_trough or _has_rival(sign * curves[0], best):
             error_steps = max(error_steps, self.interval_us / self._step_us)
         return Offset(
             offset_us=round(self.offsets_us[0] + peaks[0] * self._step_us),
@@ -176,16 +182,27 @@ def _evidence_for(pairs: list[Pair], stride: int) -> Evidence:
 
 def with_offset(packets: Iterable[Packet], offset_us: int) -> Iterator[Packet]:
     """A recording's packets with the offset added to the frames, each of which again follows its events at once."""
+    return with_changing_offset(packets, lambda _: offset_us)
+
+
+def with_changing_offset(packets: Iterable[Packet], offset_at: Callable[[Packet], int]) -> Iterator[Packet]:
+    """As `with_offset`. `offset_at` is shown every packet, in its first order."""
     frames, others = deque[Frame | Break](), deque[Packet]()
-    read_us = sent_us = -math.inf
+    read_us = sent_us = stamp_us = -math.inf
     for packet in packets:
-        if isinstance(packet, Frame | Break):
-            frames.append(replace(packet, t_us=packet.t_us + offset_us) if isinstance(packet, Frame) else packet)
+        offset_us = offset_at(packet)
+        if isinstance(packet, Frame):
+            frames.append(replace(packet, t_us=packet.t_us + offset_us))
+            stamp_us = packet.t_us
+        elif isinstance(packet, Break):
+            frames.append(packet)
         else:
             others.append(packet)
             read_us = packet.until_us if isinstance(packet, EventBatch) else read_us
         while True:
-            if frames and (isinstance(frames[0], Break) or frames[0].t_us + REORDER_US < sent_us):
+            # A frame that was read ahead of its events shows that they have ended.
+            whole_us = sent_us - REORDER_US - 1 if others else max(sent_us - REORDER_US - 1, stamp_us)
+            if frames and (isinstance(frames[0], Break) or frames[0].t_us <= whole_us):
                 yield frames.popleft()
             elif others and (frames or sent_us < read_us + offset_us - REORDER_US):
                 yield (sent := others.popleft())

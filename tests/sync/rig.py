@@ -34,12 +34,13 @@ def scene(speed=1.0, noise_hz=0.5):
     return images[:LOOP], events[-LOOP * STEPS :]
 
 
-def recording(frames=25, offset_us=0, stride=1, **details):
-    """The packets of a clip whose frames are stamped `offset_us` late."""
-    images, events = scene(**details)
+def recording(frames=25, offset_us=0, stride=1, still=range(0), **details):
+    """The packets of a clip whose frames are stamped `offset_us` late, which may be a function of their true time."""
     for index in range(frames):
+        images, events = scene(speed=0.0) if index in still else scene(**details)
         if index % stride == 0:
-            yield Frame(images[index % LOOP], index * INTERVAL_US + offset_us)
+            t_us = index * INTERVAL_US
+            yield Frame(images[index % LOOP], t_us + round(offset_us(t_us) if callable(offset_us) else offset_us))
         loops, step = divmod(index * STEPS, LOOP * STEPS)
         batch = shift_events(join_events(events[step : step + STEPS]), loops * LOOP * INTERVAL_US)
         yield EventBatch(batch, (index + 1) * INTERVAL_US)

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from a2of_stream.records import REORDER_US, Break, EventBatch, Frame, join_events, make_events, no_events
+from a2of_stream.sources.event_sensor import EventSensor, Traits
 from a2of_stream.sources.recordings import open_recording
 from a2of_stream.sync import matching, offset
 from a2of_stream.sync.offset import find_offset, with_offset
@@ -31,6 +32,16 @@ def test_an_offset_is_found_within_a_tenth_of_an_interval(intervals, stride):
 def test_the_sensors_hysteresis_is_not_taken_for_an_offset(speed):
     found = find_offset(recording(speed=speed))
     assert abs(found.offset_us) < 0.1 * INTERVAL_US and not found.clear
+
+
+def test_a_plain_edge_that_each_pixel_sees_once_is_not_taken_to_be_early():
+    sensor, packets = EventSensor(Traits(on_step=0.3, off_step=0.3)), []
+    distance = np.hypot(*np.mgrid[-32:32, -32:32])
+    for step in range(24 * 8):
+        light = 0.15 + 0.55 * ((8 + step / 40 - distance) / 2).clip(0, 1)
+        packets.append(EventBatch(sensor.see(light, step * 4000), step * 4000))
+        packets += [Frame((light * 255).astype(np.uint8), step * 4000)] * (step % 8 == 0)
+    assert abs(find_offset(packets).offset_us) < 0.1 * 32_000
 
 
 def test_a_still_scene_gives_no_answer():
@@ -118,16 +129,17 @@ def real_offset(packets, stride, added_us=0):
 
 
 @pytest.mark.parametrize(
-    ("clip", "tolerance"), [("davis346.aedat4", 0.1), ("ecd_slider_depth", 0.13), ("hsergb_spinning_plate", 0.4)]
+    ("clip", "published"), [("davis346.aedat4", 0.1), ("ecd_slider_depth", 0.12), ("hsergb_spinning_plate", 0.4)]
 )
-def test_real_clips_are_left_alone_until_a_fault_is_added(recordings, clip, tolerance):
+def test_real_clips_are_left_alone_until_a_fault_is_added(recordings, clip, published):
     packets = list(open_recording(recordings / clip).packets())
     for stride in (1, 4):
-        as_published = real_offset(packets, stride)
-        assert not as_published.clear
-        for intervals in (-3, 2.4):
-            found = real_offset(packets, stride, round(intervals * as_published.interval_us))
-            assert found.clear and found.offset_us / found.interval_us == pytest.approx(-intervals, abs=tolerance)
+        own = real_offset(packets, stride)
+        assert not own.clear and abs(own.offset_us) < published * own.interval_us
+        for intervals in (-3, -0.5, 1, 2.4):
+            found = real_offset(packets, stride, round(intervals * own.interval_us))
+            assert found.clear
+            assert (own.offset_us - found.offset_us) / own.interval_us == pytest.approx(intervals, abs=0.02)
 
 
 def test_the_time_lens_example_as_it_was_published(recordings):

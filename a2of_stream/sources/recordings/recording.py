@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,11 +18,11 @@ from a2of_stream.records import (
     EventLoss,
     Frame,
     FrameFormat,
+    Packet,
     Trigger,
     select_events,
 )
 from a2of_stream.sources.recordings import inference
-from a2of_stream.sources.recordings.alignment import Alignment, measure_alignment
 from a2of_stream.sources.recordings.contents import (
     Array,
     Columns,
@@ -44,8 +45,10 @@ from a2of_stream.sources.recordings.normalise import (
 )
 from a2of_stream.sources.recordings.options import MAX_TIME_US, RecordingOptions, Unit
 
+if TYPE_CHECKING:
+    from a2of_stream.sync.offset import Offset
+
 SAMPLE_EVENTS = 1 << 17  # from which a unit or a size is worked out
-CLOCK_CHECK_PAIRS = 6
 _NEVER_US = 4 * MAX_TIME_US
 
 
@@ -145,23 +148,32 @@ class Recording:
         if not self._overlap():
             raise InputError(self._no_overlap())
         if check_clocks and self._two_clocks:
-            self._check_clocks(first_frames_us[1] - first_frames_us[0])
+            found = self.clock_offset()
+            if found and found.clear and 2 * abs(found.offset_us) > found.interval_us:
+                self._reading.note(self.clock_advice(found))
+            else:
+                self.note_separate_starts()
 
-    def alignment(self, pairs: int) -> Alignment | None:
-        """How well the events agree with the first pairs, if the sensor and the frames have one size."""
+    def clock_offset(self) -> "Offset | None":
+        """As the start of the recording shows it, if the sensor and the frames have one size."""
+        from a2of_stream.sync.offset import find_offset  # late: Numba is slow to import
+
         if self.frame_format is None or self.sensor_size != self.frame_format[:2]:
             return None
-        return measure_alignment(islice(self.frames(), pairs + 1), self.events(), self.frame_format[:2])
+        return find_offset(up_to_any_damage(self.packets()))
 
-    def _check_clocks(self, interval_us: int) -> None:
-        assert self._first_frame_us is not None and self._first_event_us is not None
-        found, offset_us = self.alignment(CLOCK_CHECK_PAIRS), self.options.time_offset_us
-        if found and found.is_off and 2 * abs(found.best_offset_us) > interval_us:
-            self._reading.note(found.advice(offset_us))
-        elif self._first_frame_us == 0 == offset_us and self._first_event_us > 2 * interval_us:
+    def clock_advice(self, found: "Offset") -> str:
+        offset_us = self.options.time_offset_us + found.offset_us
+        return f"the frames' times seem to be off by {found}: give --time-offset-us {offset_us}"
+
+    def note_separate_starts(self) -> None:
+        """For clocks that are further apart than the data can show."""
+        first_us, second_us = islice(self._frame_times_us(*self._window_us), 2)
+        starts_late = self._first_event_us is not None and self._first_event_us > 2 * (second_us - first_us)
+        if self._two_clocks and starts_late and self._first_frame_us == 0 == self.options.time_offset_us:
             self._reading.note(
-                f"the frames begin at 0 s and the events at {seconds(self._first_event_us)}; if both began together, "
-                f"give --time-offset-us {self._first_event_us}"
+                f"the frames begin at 0 s and the events at {seconds(self._first_event_us or 0)}; if both began "
+                f"together, give --time-offset-us {self._first_event_us}"
             )
 
     def _no_overlap(self) -> str:
@@ -365,3 +377,9 @@ class Recording:
         if scale and scale > 1:
             self.details["coordinates"] = f"stored times {scale}"
         return size and checked_size(*size, self._events_path), scale or 1
+
+
+def up_to_any_damage(packets: Iterator[Packet]) -> Iterator[Packet]:
+    """For a look ahead. Whoever then reads the recording is told of the damage on getting there."""
+    with suppress(InputError):
+        yield from packets

@@ -7,12 +7,10 @@ import numpy as np
 
 from a2of_stream.errors import InputError
 from a2of_stream.records import EventBatch, Trigger
-from a2of_stream.sources.recordings.alignment import Alignment
 from a2of_stream.sources.recordings.contents import Array
 from a2of_stream.sources.recordings.normalise import OutOfOrder, seconds
 from a2of_stream.sources.recordings.recording import Recording
 
-ALIGNMENT_PAIRS = 24
 ENOUGH_EVENTS = 5000  # below this, shares of them say little
 
 
@@ -79,14 +77,12 @@ def summarise(recording: Recording) -> Summary:
     summary.duration_us = max(known_us) - min(known_us)
     try:
         recording.require_frames_and_events(check_clocks=False)
-        alignment = recording.alignment(ALIGNMENT_PAIRS)
     except OutOfOrder:  # told already
         pass
     except InputError as error:
         summary.problems.append(str(error))
     else:
-        summary.correlation = alignment and round(alignment.correlation, 3)
-        summary.problems += _pair_problems(summary, per_pair, alignment, recording.options.time_offset_us)
+        summary.problems += filter(None, [*_pair_problems(per_pair), _check_agreement(recording, summary)])
     summary.problems += [*_frame_problems(frames_us), *_event_problems(summary, per_pixel)]
     return summary
 
@@ -156,20 +152,22 @@ def _event_problems(summary: Summary, per_pixel: Array) -> Iterator[str]:
         yield f"the pixel at x = {x}, y = {y} is hot: it gives {share:.0%} of the events"
 
 
-def _pair_problems(summary: Summary, per_pair: Array, alignment: Alignment | None, offset_us: int) -> Iterator[str]:
+def _pair_problems(per_pair: Array) -> Iterator[str]:
     if (empty := np.count_nonzero(per_pair == 0)) > 0.1 * len(per_pair):
         yield f"{empty} of the {len(per_pair)} pairs of frames have no events between them"
+
+
+def _check_agreement(recording: Recording, summary: Summary) -> str | None:
+    """Fills in the correlation, and returns the problem if there is one."""
     if (summary.width, summary.height) != (summary.sensor_width, summary.sensor_height):
-        yield "the frames and the sensor differ in size, so a calibration has to map one onto the other"
-    if alignment is None:
-        return
-    best = alignment.best_correlation
-    if alignment.inverted_correlation > max(0.25, 1.3 * best):
-        yield "the events run against the frames' change, as if ON and OFF were swapped"
-    elif alignment.is_off:
-        yield alignment.advice(offset_us)
-    elif best < 0.12:
-        yield (
+        return "the frames and the sensor differ in size, so a calibration has to map one onto the other"
+    found = recording.clock_offset()
+    summary.correlation = round(found.correlation_as_given, 3) if found else None
+    if found is None or abs(found.correlation) < 0.12:
+        return (
             "the events do not follow the first frames' change: the scene is still there, the cameras are not "
             "aligned, or their clocks are more than a few frames apart (try a later --start, or --time-offset-us)"
         )
+    if found.correlation < 0 and found.within(0.5):
+        return "the events run against the frames' change, as if ON and OFF were swapped"
+    return recording.clock_advice(found) if found.clear else None

@@ -92,8 +92,9 @@ def test_hsergb(recordings):
 
 
 def test_info_finds_the_offset_of_the_published_time_lens_example(recordings):
+    """Interpolation is best about 1,100 µs after the lines that are kept, and 0.3 dB worse 900 µs from there."""
     (problem,) = summarise(open_recording(recordings / "timelens_example", time_offset_us=-6255)).problems
-    assert 1500 <= int(problem.split("--time-offset-us ")[1].split()[0]) <= 3000
+    assert int(problem.split("--time-offset-us ")[1]) == pytest.approx(1100, abs=700)
 
 
 @pytest.mark.parametrize("name", ["davis346.aedat4", "formats/davis346_aestream.aedat4", "ecd_slider_depth"])
