@@ -61,5 +61,6 @@ def _ring(start: float, end: float) -> np.ndarray:
 
 
 def _fill(canvas: Image, corners: np.ndarray, colour: tuple[int, int, int]) -> None:
-    points = (np.column_stack([corners.real, corners.imag]) * (1 << _SUBPIXEL_BITS)).round().astype(np.int32)
+    # Corners count from the picture's border, and OpenCV from its first pixel's centre. So all sizes show one view.
+    points = ((np.column_stack([corners.real, corners.imag]) - 0.5) * (1 << _SUBPIXEL_BITS)).round().astype(np.int32)
     cv2.fillPoly(canvas, [points], colour, cv2.LINE_AA, _SUBPIXEL_BITS)
