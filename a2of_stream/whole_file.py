@@ -7,16 +7,25 @@ from pathlib import Path
 from a2of_stream.errors import InputError
 
 
-def check_new_file(path: Path, overwrite: bool, inputs: Sequence[Path]) -> Path:
+def refuse_inside(path: Path, inputs: Sequence[Path]) -> None:
+    for source in inputs:
+        # A link is replaced where it lies, so both of its ends count.
+        if any(place.resolve().is_relative_to(Path(source).resolve()) for place in (path, path.parent)):
+            raise InputError(f"the output {path} is the input {source} or lies inside it: choose another place")
+
+
+def refuse_existing(path: Path, overwrite: bool, cure: str = "pass --overwrite to replace it") -> None:
+    if os.path.lexists(path) and not overwrite:
+        raise InputError(f"{path} exists: {cure}")
+
+
+def check_new_file(path: Path, overwrite: bool, inputs: Sequence[Path] = ()) -> Path:
     """Call it before the work, so that the work is not lost. It makes the folder."""
     path = path.expanduser()
-    for source in inputs:
-        if path.resolve().is_relative_to(source.resolve()):
-            raise InputError(f"the output {path} is the input {source} or lies inside it: choose another place")
+    refuse_inside(path, inputs)
     if path.is_dir():
         raise InputError(f"{path} is a folder: name a file")
-    if os.path.lexists(path) and not overwrite:
-        raise InputError(f"{path} exists: pass --overwrite to replace it")
+    refuse_existing(path, overwrite)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         _partial(path).touch()

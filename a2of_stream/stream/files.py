@@ -14,6 +14,7 @@ from a2of_stream.stream import folder
 from a2of_stream.stream.interrupts import uninterrupted
 from a2of_stream.stream.video import FILE_FORMATS, VideoEncoder
 from a2of_stream.stream.worker import Worker
+from a2of_stream.whole_file import refuse_existing, refuse_inside
 
 MAX_SLOWDOWN = 100_000
 _QUEUED_FRAMES = 32
@@ -39,16 +40,13 @@ def check_output(path: Path, overwrite: bool, inputs: Sequence[Path] = ()) -> Pa
     is_video = path.suffix.lower() in FILE_FORMATS
     if not (is_video or path.is_dir()) and (mimetypes.guess_type(path)[0] or "").startswith(("video/", "image/")):
         raise InputError(f"cannot write {path.suffix} files: choose {', '.join(FILE_FORMATS)} or a folder")
-    sources = [Path(source).resolve() for source in inputs]
-    for source in sources:
-        if path.resolve().is_relative_to(source) or path.parent.resolve().is_relative_to(source):
-            raise InputError(f"the output {path} is the input {source} or lies inside it: choose another place")
+    refuse_inside(path, inputs)
     if os.path.lexists(path):
         if not (path.is_file() if is_video else path.is_dir()):
             raise InputError(f"{path} exists and is not a {'file' if is_video else 'folder'}")
-        if not overwrite and (is_video or any(path.iterdir())):
-            raise InputError(f"{path} exists: pass --overwrite to replace it")
-        if not is_video and not set(sources).isdisjoint(folder.earlier_output(path.resolve())):
+        refuse_existing(path, overwrite or not (is_video or any(path.iterdir())))
+        sources = {Path(source).resolve() for source in inputs}
+        if not is_video and not sources.isdisjoint(folder.earlier_output(path.resolve())):
             raise InputError(f"the output {path} would replace the input's files: choose another place")
     path.parent.mkdir(parents=True, exist_ok=True)
     return path

@@ -19,6 +19,7 @@ from a2of_stream.errors import InputError, ProductError
 from a2of_stream.records import Break, EventBatch, EventLoss, Frame, Packet, Trigger, no_events
 from a2of_stream.redaction import redact
 from a2of_stream.sources.recordings.mcap_messages import FORMAT_VERSION, PROFILE, TOPICS, Recorded, encode
+from a2of_stream.whole_file import refuse_existing
 
 MAX_BACKLOG_BYTES = 1 << 29  # a second of 30 million events
 EVENTS_SHARE = 0.8  # of the backlog; the rest is kept for frames, which go last
@@ -142,8 +143,7 @@ def check_new(path: Path, overwrite: bool = False) -> None:
         raise InputError(f"a recording's name must end in .mcap, and {path} does not")
     if path.is_dir():
         raise InputError(f"{path} is a folder")
-    if path.exists() and not overwrite:
-        raise InputError(f"{path} exists: choose another name, or put {{time}} into it for a new file at each start")
+    refuse_existing(path, overwrite, "choose another name, or put {time} into it for a new file at each start")
     if path.exists():
         with path.open("rb") as file:
             if PROFILE.encode() not in file.read(64) and path.stat().st_size:
