@@ -135,3 +135,9 @@ def shift_events(events: Events, offset_us: int) -> Events:
     shifted = join_events([events])
     shifted["t_us"] += offset_us
     return shifted
+
+
+def within(points: NDArray[np.floating], size: tuple[int, ...]) -> NDArray[np.bool_]:
+    """Whether points (x, y) lie on a grid of (H, W) pixels, whose centres have whole coordinates."""
+    x, y = points[..., 0], points[..., 1]
+    return (x >= -0.5) & (x < size[1] - 0.5) & (y >= -0.5) & (y < size[0] - 0.5)

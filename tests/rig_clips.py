@@ -46,9 +46,9 @@ def panned():
     return lambda points, t_s, camera: look(image, points + np.array([0.4 * t_s, 0]))
 
 
-def film(scene, truth, frames=14, late_us=0, degraded=None):
+def film(scene, truth, frames=14, late_us=0, degraded=None, traits=None):
     """`scene(points, t_s, camera)` gives brightness. The frames' times are `late_us` too late."""
-    rng, sensor, packets = np.random.default_rng(1), EventSensor(), []
+    rng, sensor, packets = np.random.default_rng(1), EventSensor(traits), []
     rays = {"sensor": pixel_centres(truth.sensor.size), "frame": truth.to_sensor(pixel_centres(truth.frame.size))}
     rays = {name: (truth.sensor.undistort(p) - truth.sensor.middle) / truth.sensor.width for name, p in rays.items()}
     for step in range(frames * STEPS):

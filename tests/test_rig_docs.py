@@ -8,7 +8,7 @@ from pathlib import Path
 import cv2
 
 from a2of_stream.calibrate import command, samples, solve
-from a2of_stream.calibrate.refine import distance_px
+from a2of_stream.calibrate.parameters import distance_px
 from a2of_stream.cli import main
 from a2of_stream.sync.calibration import load_calibration
 from tests.docs_pages import examples

@@ -16,6 +16,7 @@ from a2of_stream.live.record import captured
 from a2of_stream.live.rig import Rig
 from a2of_stream.offline.as_recorded import recorded_packets
 from a2of_stream.sources.recordings import Recording
+from a2of_stream.whole_file import check_new_file, write_whole
 
 DEFAULT_OUTPUT = Path("calibration.yaml")
 
@@ -23,8 +24,7 @@ log = logging.getLogger(__name__)
 
 
 def calibrate_recording(recording: Recording, output: Path | None, overwrite: bool) -> str:
-    output = output or DEFAULT_OUTPUT
-    check_output(output, overwrite)
+    output = check_output(output or DEFAULT_OUTPUT, overwrite)
     recording.require_frames_and_events(check_clocks=False)
     assert recording.sensor_size
     text = save(solve_packets(recorded_packets(recording), recording.sensor_size), output)
@@ -32,8 +32,7 @@ def calibrate_recording(recording: Recording, output: Path | None, overwrite: bo
 
 
 def calibrate_rig(rig: Rig, output: Path | None, overwrite: bool, duration_s: float, show_board: bool) -> str:
-    output = output or rig.calibration_path or DEFAULT_OUTPUT
-    check_output(output, overwrite)
+    output = check_output(output or rig.calibration_path or DEFAULT_OUTPUT, overwrite)
     with _shown_board() if show_board else nullcontext():
         if not show_board:
             log.info("For %g s, wave the rig slowly in all directions before a sharp, textured scene.", duration_s)
@@ -44,11 +43,7 @@ def calibrate_rig(rig: Rig, output: Path | None, overwrite: bool, duration_s: fl
 def save_board(path: Path, overwrite: bool) -> str:
     if path.suffix.lower() != ".html":
         raise InputError(f"the board is a web page, so its name must end in .html, and {path} does not")
-    try:
-        with path.open("w" if overwrite else "x", encoding="utf-8") as file:
-            file.write(board_page())
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    write_whole(check_new_file(path, overwrite), board_page().encode())
     return f"Wrote {path}. Open it on any screen, and calibrate with --no-board."
 
 

@@ -1,6 +1,5 @@
 """A rough map from nothing: any zoom, any turn, mirrored or not, and either polarity."""
 
-from collections.abc import Iterator
 from functools import cache
 from itertools import product
 
@@ -33,14 +32,14 @@ class FirstGuess:
     def _guess(self, offset_us: float) -> tuple[int, Calibration] | None:
         """The map that most features agree with at this clock offset, and their number."""
         event_features = [
-            _features(event_detail(sample, offset_us, _small(self._sensor_size)), self._sensor_size, False)
+            _features(event_detail(sample.event_change(offset_us), _small(self._sensor_size)), self._sensor_size, False)
             for sample in self._samples
         ]
         guesses = [self._fit(event_features, frame_features) for frame_features in self._frame_features]
         return max(filter(None, guesses), key=lambda guess: guess[0], default=None)
 
     def _fit(self, event_features: list[Features], frame_features: list[Features]) -> tuple[int, Calibration] | None:
-        matches = np.array([match for pair in zip(event_features, frame_features) for match in _matches(*pair)])
+        matches = np.concatenate(list(map(_matches, event_features, frame_features)))
         if len(matches) < LEAST_MATCHES:
             return None
         # Each point votes once, or a map that squeezes the picture onto one popular point would win.
@@ -78,8 +77,12 @@ def _features(change: Plane, full_size: Size, mirror: bool) -> Features:
     return rescale(points, change.shape[:2], full_size), np.asarray(descriptors)
 
 
-def _matches(source: Features, target: Features) -> Iterator[Points]:
-    if min(len(source[0]), len(target[0])) >= 2:
-        for best, second in cv2.BFMatcher().knnMatch(source[1], target[1], k=2):
-            if best.distance < 0.8 * second.distance:
-                yield np.append(source[0][best.queryIdx], target[0][best.trainIdx])
+def _matches(source: Features, target: Features) -> Points:
+    """Rows of a source point and its target. A matrix product finds them several times faster than `cv2.BFMatcher`."""
+    if min(len(source[0]), len(target[0])) < 2:
+        return np.empty((0, 4))
+    squares = np.square(target[1]).sum(1) - 2 * source[1] @ target[1].T
+    rows, best, own = np.arange(len(squares)), squares.argmin(1), np.square(source[1]).sum(1)
+    least, squares[rows, best] = squares[rows, best], np.inf
+    clear = least + own < 0.8**2 * (squares.min(1) + own)
+    return np.hstack([source[0], target[0][best]])[clear]

@@ -6,14 +6,16 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from a2of_stream.calibrate.levels import level_changes
 from a2of_stream.calibrate.solve import FINE_PX, Solution
-from a2of_stream.calibrate.views import Views, frame_px_per_sensor_px
-from a2of_stream.records import Image
-from a2of_stream.sync.calibration import Calibration, pixel_centres, within
+from a2of_stream.calibrate.views import Views, event_detail
+from a2of_stream.records import Image, within
+from a2of_stream.sync.calibration import Calibration, pixel_centres
 
 PATCH_RADIUS_PX = 10
 PATCHES_PER_SAMPLE = 60
 LEAST_CORRELATION = 0.7
+FALSE_MATCHES = 4  # that smooth curves may give
 
 
 class Overlap(NamedTuple):
@@ -26,7 +28,8 @@ class Parallax(NamedTuple):
     """How far things still lie apart in the two cameras, in frame pixels."""
 
     median_px: float
-    worst_px: float  # all but a twentieth lie closer
+    worst_px: float
+    share: float  # of the corners that lie closer than that
 
 
 def overlap(calibration: Calibration) -> Overlap:
@@ -50,7 +53,8 @@ def parallax(solution: Solution) -> Parallax | None:
     radius, reach = PATCH_RADIUS_PX, max(views.size) // 20
     inner = cv2.erode(shared.astype(np.uint8), np.ones((2 * radius + 1,) * 2, np.uint8))
     distances = []
-    for frame, event in zip(frames, views.events(solution.offset_us or 0)):
+    for frame, sample in zip(frames, solution.samples):
+        event = event_detail(level_changes(sample, np.array([solution.offset_us or 0.0]))[0], views.size)
         frame, event = np.pad(frame, radius), np.pad(-event if solution.inverted else event, radius + reach)
         corners = cv2.goodFeaturesToTrack(
             frame[radius:-radius, radius:-radius], PATCHES_PER_SAMPLE, 0.1, radius, mask=inner, blockSize=7
@@ -62,8 +66,9 @@ def parallax(solution: Solution) -> Parallax | None:
                 distances.append(np.hypot(shift[0] - reach, shift[1] - reach))
     if len(distances) < 20:
         return None
-    frame_px = frame_px_per_sensor_px(solution.calibration) * views.sensor_size[1] / views.size[1]
-    return Parallax(*(np.percentile(distances, [50, 95]) * frame_px).tolist())
+    share = min(0.95, 1 - FALSE_MATCHES / len(distances))
+    median_px, worst_px = (np.quantile(distances, [0.5, share], method="lower") * views.frame_px).tolist()
+    return Parallax(median_px, worst_px, share)
 
 
 def overlay(solution: Solution) -> Image:

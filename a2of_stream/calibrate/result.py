@@ -11,7 +11,7 @@ from a2of_stream.calibrate.solve import Solution, solve
 from a2of_stream.errors import InputError
 from a2of_stream.records import Packet
 from a2of_stream.sync.calibration import calibration_yaml
-from a2of_stream.whole_file import write_whole
+from a2of_stream.whole_file import check_new_file, write_whole
 
 # In pixels of the coarser camera.
 GOOD_ERROR = 0.5
@@ -32,16 +32,14 @@ def picture_path(output: Path) -> Path:
     return output.with_suffix(".png")
 
 
-def check_output(output: Path, overwrite: bool) -> None:
+def check_output(output: Path, overwrite: bool) -> Path:
     if output.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"a calibration's name must end in .yaml, and {output} does not")
-    if not output.parent.is_dir():
-        raise InputError(f"the folder {output.parent} does not exist")
-    for path in (output, picture_path(output)):
-        if path.exists() and not overwrite:
-            raise InputError(f"{path} exists: choose another --output, or give --overwrite")
-    if output.exists() and b"homography:" not in (output.read_bytes() if output.is_file() else b""):
+    output = check_new_file(output, overwrite)
+    check_new_file(picture_path(output), overwrite)
+    if output.exists() and b"homography:" not in output.read_bytes():
         raise InputError(f"{output} is not a calibration, so it is not replaced")
+    return output
 
 
 def save(solution: Solution, output: Path) -> str:
@@ -55,19 +53,26 @@ def save(solution: Solution, output: Path) -> str:
 
 def report(solution: Solution) -> str:
     shifts, shared, pixel_px = parallax(solution), overlap(solution.calibration), solution.pixel_px
+    error_px, bent_error_px, moved_error_px, moved_share = solution.accuracy
     if shifts is None:
         raise InputError(f"too few sharp corners moved to fix the map: check the focus, and {BETTER_INPUT}")
-    if not solution.error_px <= MOST_ERROR * pixel_px:
-        cause = "the motion is too even" if solution.offset_us is None else "too little of the view has changed"
-        raise InputError(f"{cause} to fix the map, which could be off by {solution.error_px:.0f} px: {BETTER_INPUT}")
+    if not error_px <= MOST_ERROR * pixel_px:
+        cause = "too little of the view has changed" if moved_share < 0.5 else "there is too much parallax"
+        cause = "the motion is too even" if solution.offset_us is None else cause
+        raise InputError(f"{cause} to fix the map, which could be off by {error_px:.0f} px: {BETTER_INPUT}")
     lines = [
         f"match     {solution.match:.2f} over {len(solution.samples)} pairs of frames",
-        f"error     about {solution.error_px:.2f} px",
+        f"error     about {error_px:.2f} px; {moved_error_px:.2f} px in the {moved_share:.0%} of the view that changed",
         f"mirrored  {'yes' if solution.calibration.mirrored else 'no'}",
         f"overlap   the sensor sees {shared.of_frame:.0%} of the frame, with {shared.of_sensor:.0%} of its pixels",
-        f"parallax  median {shifts.median_px:.2f} px, 95% within {shifts.worst_px:.2f} px",
+        f"parallax  median {shifts.median_px:.2f} px, {shifts.share:.0%} within {shifts.worst_px:.2f} px",
     ]
-    if solution.error_px > GOOD_ERROR * pixel_px:
+    if is_guess := bent_error_px > max(1.5 * error_px, GOOD_ERROR * pixel_px):
+        lines.append(
+            "Where nothing changed, the map is a guess. "
+            f"With much tilt or distortion its error could be {bent_error_px:.1f} px."
+        )
+    if is_guess or error_px > GOOD_ERROR * pixel_px:
         lines.append(f"For a more exact map, {BETTER_INPUT}.")
     if shifts.worst_px > MOST_PARALLAX * pixel_px:
         lines.append(

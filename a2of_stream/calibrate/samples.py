@@ -31,14 +31,14 @@ class _Chunk:
     def __init__(self, events: Events, size: tuple[int, int], start_us: int, end_us: int) -> None:
         self.start_us, self.end_us = start_us, end_us
         x, y = np.minimum(events["x"], size[1] - 1), np.minimum(events["y"], size[0] - 1)
-        self._cells = (y.astype(np.int32) * size[1] + x) * 2 + events["on"]
+        self.cells = (y.astype(np.int32) * size[1] + x) * 2 + events["on"]
         ticks = np.maximum.accumulate(events["t_us"]) // TICK_US
         firsts = np.flatnonzero(np.diff(ticks, prepend=ticks[:1] - 1))
-        self._times_us, self._firsts = ticks[firsts] * TICK_US + TICK_US // 2, np.append(firsts, len(events))
-        self.nbytes = self._cells.nbytes + 2 * self._firsts.nbytes
+        self.times_us, self.firsts = ticks[firsts] * TICK_US + TICK_US // 2, np.append(firsts, len(events))
+        self.nbytes = self.cells.nbytes + 2 * self.firsts.nbytes
 
-    def cells(self, t0_us: float, t1_us: float) -> NDArray[np.int32]:
-        return self._cells[slice(*self._firsts[np.searchsorted(self._times_us, [t0_us, t1_us])])]
+    def between(self, t0_us: float, t1_us: float) -> NDArray[np.int32]:
+        return self.cells[slice(*self.firsts[np.searchsorted(self.times_us, [t0_us, t1_us])])]
 
 
 @dataclass(eq=False)
@@ -57,7 +57,7 @@ class Sample:
 
     def event_change(self, offset_us: float) -> Plane:
         """ON less OFF events between the frames, if `offset_us` is added to the frames' times."""
-        cells = [chunk.cells(self.before.t_us + offset_us, self.after.t_us + offset_us) for chunk in self.chunks]
+        cells = [chunk.between(self.before.t_us + offset_us, self.after.t_us + offset_us) for chunk in self.chunks]
         counts = np.bincount(np.concatenate(cells), minlength=2 * self.sensor_size[0] * self.sensor_size[1])
         return (counts[1::2] - counts[::2]).astype(np.float32).reshape(self.sensor_size)
 

@@ -6,8 +6,11 @@ A clock offset shifts moving things along their way, just as a wrong map would, 
 import math
 from dataclasses import dataclass
 
+from a2of_stream.calibrate.evenness import is_even
 from a2of_stream.calibrate.first_guess import FirstGuess
-from a2of_stream.calibrate.refine import Fit, distance_px, refine, shared_points, without_lenses
+from a2of_stream.calibrate.parameters import distance_px, shared_points
+from a2of_stream.calibrate.polish import Accuracy, Offset, polish
+from a2of_stream.calibrate.refine import Fit, refine
 from a2of_stream.calibrate.samples import MARGIN_INTERVALS, Sample
 from a2of_stream.calibrate.views import Views, frame_px_per_sensor_px
 from a2of_stream.errors import InputError
@@ -18,7 +21,8 @@ LEAST_MATCH = 0.3
 MOST_STARTS, MOST_CLIMBS = 3, 24
 MOST_GUESSES = 25  # of offsets below 0
 FLAT = 0.004  # a loss of match, one interval away, below which the data does not tell the offset
-PROBE_INTERVALS = 0.1  # the most that a sensor's lag leaves unknown of a measured offset
+LAG_INTERVALS = 0.3  # how far the lag of summed events misleads the search for the offset
+LOCKED_INTERVALS = 0.1  # how far off the times of frames that are not degraded may be
 
 
 class NoMatch(InputError):
@@ -31,7 +35,7 @@ class Solution:
     match: float  # from 0 to 1
     inverted: bool  # ON events come with darkening
     offset_us: int | None  # to add to the frames' times; None if the motion is too even to tell, and 0 was assumed
-    error_px: float  # expected, in frame pixels, as a root mean square over the shared view
+    accuracy: Accuracy
     samples: list[Sample]
 
     @property
@@ -45,28 +49,18 @@ def solve(samples: list[Sample], start: Calibration | None = None) -> Solution:
     if not samples:
         raise NoMatch("nothing moves or blinks in the frames while there are events")
     interval_us = sorted(sample.interval_us for sample in samples)[len(samples) // 2]
-    climbs = [_climb(samples, *rough, interval_us) for rough in _starts(samples, interval_us, start)]
+    even = is_even(samples)
+    climbs = [_climb(samples, *rough, interval_us, even) for rough in _starts(samples, interval_us, start)]
     fit, found_us, used = max(climbs, key=lambda climb: abs(climb[0].match), default=(None, None, samples))
-    offset_us = found_us or 0.0
-    fit = _check(_settle(used, _check(fit).calibration, offset_us, FINE_PX))
-    unlocked = found_us is None and any(sample.after.degraded for sample in used)
-    probe = _settle(used, fit.calibration, offset_us + PROBE_INTERVALS * interval_us, FINE_PX)
-    # The offset is in doubt as far as the mismatch stays within a tenth of its least.
-    doubt = math.sqrt(0.1 * (1 - abs(fit.match)) / max(abs(fit.match) - abs(probe.match), 1e-9))
-    doubt = MARGIN_INTERVALS / PROBE_INTERVALS if unlocked else min(doubt, 1)
-    error_px = math.hypot(fit.uncertainty_px(), doubt * distance_px(fit.calibration, probe.calibration))
-    fit = _simplest(fit, used, offset_us)
-    return Solution(
-        fit.calibration, abs(fit.match), fit.match < 0, None if found_us is None else round(found_us), error_px, used
-    )
-
-
-def _simplest(fit: Fit, samples: list[Sample], offset_us: float) -> Fit:
-    """Lens terms that the data does not call for only bend the map where nothing moved."""
-    views = Views(samples, fit.calibration, FINE_PX)
-    plain = refine(views, views.events(offset_us), without_lenses(fit.calibration), lenses=False)
-    as_good = 1 - abs(plain.match) < 1.05 * (1 - abs(fit.match))
-    return plain if as_good and distance_px(fit.calibration, plain.calibration) < 2 * fit.uncertainty_px() else fit
+    calibration = _check(fit).calibration
+    if found_us is not None:
+        offset = Offset(found_us, LAG_INTERVALS, 0)
+    else:
+        offset = Offset(0, 0, MARGIN_INTERVALS if any(sample.after.degraded for sample in used) else LOCKED_INTERVALS)
+    best = polish(Views(used, calibration, FINE_PX), calibration, offset, interval_us)
+    _check(Fit(best.calibration, best.match))
+    offset_us = None if found_us is None else round(best.offset_us)
+    return Solution(best.calibration, abs(best.match), best.match < 0, offset_us, best.accuracy, used)
 
 
 def _starts(samples: list[Sample], interval_us: float, start: Calibration | None) -> list[tuple[Calibration, float]]:
@@ -87,7 +81,7 @@ def _starts(samples: list[Sample], interval_us: float, start: Calibration | None
         starts.append(max(near, key=lambda rough: abs(_settle(samples, *rough, COARSE_PX).match)))
     if start:
         views = Views(samples, start, COARSE_PX)
-        matches = [abs(refine(views, views.events(offset_us), start, most_steps=0).match) for offset_us in offsets_us]
+        matches = [abs(refine(views, start, offset_us, most_steps=0).match) for offset_us in offsets_us]
         starts.append((start, offsets_us[matches.index(max(matches))]))
     fits = [(_settle(samples, rough, offset_us, COARSE_PX, MEDIUM_PX), offset_us) for rough, offset_us in starts]
     distinct: list[tuple[Calibration, float]] = []
@@ -100,9 +94,12 @@ def _starts(samples: list[Sample], interval_us: float, start: Calibration | None
 
 
 def _climb(
-    samples: list[Sample], calibration: Calibration, offset_us: float, interval_us: float
+    samples: list[Sample], calibration: Calibration, offset_us: float, interval_us: float, even: bool
 ) -> tuple[Fit, float | None, list[Sample]]:
-    calibration, found_us = _find_offset(samples, calibration, offset_us, interval_us)
+    if even:  # the match would peak wherever chance has it
+        calibration, found_us = _walk(samples, calibration, offset_us, interval_us), None
+    else:
+        calibration, found_us = _find_offset(samples, calibration, offset_us, interval_us)
     used = [sample for sample in samples if sample.covers(found_us or 0)] or samples
     return _settle(used, calibration, found_us or 0, COARSE_PX, MEDIUM_PX), found_us, used
 
@@ -130,7 +127,7 @@ def _find_offset(
                 offset_us, between_us, heading = offset_us + way * step_us, 0.0, way
                 continue
         step_us, heading = step_us / 2, 0
-        if step_us < interval_us / 16:
+        if step_us < interval_us / 8:
             break
     return calibration, offset_us + between_us
 
@@ -146,8 +143,7 @@ def _walk(samples: list[Sample], calibration: Calibration, offset_us: float, int
 
 def _settle(samples: list[Sample], calibration: Calibration, offset_us: float, *sides_px: int) -> Fit:
     for side_px in sides_px:
-        views = Views(samples, calibration, side_px)
-        fit = refine(views, views.events(offset_us), calibration)
+        fit = refine(Views(samples, calibration, side_px), calibration, offset_us)
         calibration = fit.calibration
     return fit
 

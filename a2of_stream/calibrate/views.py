@@ -5,7 +5,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from a2of_stream.calibrate.samples import Plane, Sample
-from a2of_stream.sync.calibration import Calibration, Points, pixel_centres, within
+from a2of_stream.records import within
+from a2of_stream.sync.calibration import Calibration, Points, pixel_centres
+
+WIDE_PX, SHARP_PX = 17, 9  # the largest detail that is kept: to find a map, and to polish it
 
 Size = tuple[int, int]
 
@@ -18,19 +21,18 @@ def rescale(points: Points, source: Size, target: Size) -> Points:
     return (points + 0.5) * [target[1] / source[1], target[0] / source[0]] - 0.5
 
 
-def detail(change: Plane, size: Size) -> Plane:
+def detail(change: Plane, size: Size, largest_px: int = WIDE_PX) -> Plane:
     """Without the finest noise, and without slow changes such as those of the exposure or the light."""
     small = cv2.resize(change, size[::-1], interpolation=cv2.INTER_AREA)
-    return np.asarray(cv2.GaussianBlur(small, (0, 0), 1.0) - cv2.blur(small, (17, 17)), np.float32)
+    return np.asarray(cv2.GaussianBlur(small, (0, 0), 1.0) - cv2.blur(small, (largest_px, largest_px)), np.float32)
 
 
-def event_detail(sample: Sample, offset_us: float, size: Size) -> Plane:
-    change = sample.event_change(offset_us)
+def event_detail(change: Plane, size: Size, largest_px: int = WIDE_PX) -> Plane:
     # A hot pixel fires far more than any of its neighbours.
     ring = np.ones((3, 3), np.uint8)
     ring[1, 1] = 0
     most = cv2.dilate(np.abs(change), ring) + 2
-    return detail(np.clip(change, -most, most), size)
+    return detail(np.clip(change, -most, most), size, largest_px)
 
 
 def frame_px_per_sensor_px(calibration: Calibration) -> float:
@@ -46,8 +48,9 @@ class Views:
         zoom = frame_px_per_sensor_px(calibration)
         factor = max(1, max(self.sensor_size) / side_px, 1 / zoom)
         self.size = shrunk(self.sensor_size, factor)
-        self._frame_size = shrunk(calibration.frame.size, factor * zoom)
-        self._frame_details = [detail(sample.frame_change(), self._frame_size) for sample in samples]
+        self.frame_px = factor * zoom  # the size of a pixel of the grid
+        self.frame_size = shrunk(calibration.frame.size, self.frame_px)
+        self.frame_details = [detail(sample.frame_change(), self.frame_size) for sample in samples]
         self._centres = self.to_sensor(pixel_centres(self.size))
 
     def to_sensor(self, points: Points) -> Points:
@@ -57,16 +60,19 @@ class Views:
         return rescale(points, self.sensor_size, self.size)
 
     def events(self, offset_us: float) -> list[Plane]:
-        return [event_detail(sample, offset_us, self.size) for sample in self.samples]
+        return [event_detail(sample.event_change(offset_us), self.size) for sample in self.samples]
 
     def frames(self, calibration: Calibration) -> tuple[list[Plane], NDArray[np.bool_]]:
-        """The frames' changes, and where on the grid both cameras see, leaving out the borders."""
-        where = rescale(calibration.to_frame(self._centres), calibration.frame.size, self._frame_size)
-        seen = within(where, self._frame_size).astype(np.uint8)
+        return self.warp(self.frame_details, calibration)
+
+    def warp(self, planes: list[Plane], calibration: Calibration) -> tuple[list[Plane], NDArray[np.bool_]]:
+        """Planes of `frame_size` on the grid, and where on it both cameras see, leaving out the borders."""
+        where = rescale(calibration.to_frame(self._centres), calibration.frame.size, self.frame_size)
+        seen = within(where, self.frame_size).astype(np.uint8)
         shared = cv2.erode(seen, np.ones((5, 5), np.uint8), borderType=cv2.BORDER_CONSTANT, borderValue=[0])
         where32 = np.nan_to_num(where).clip(-1, 1e4).astype(np.float32)
         changes = [
             np.asarray(cv2.remap(change, where32, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE), np.float32)
-            for change in self._frame_details
+            for change in planes
         ]
         return changes, shared > 0

@@ -4,6 +4,7 @@ from pathlib import Path
 from a2of_stream.calibrate.command import calibrate_recording, calibrate_rig, save_board
 from a2of_stream.cli.config_options import add_set_option, seconds
 from a2of_stream.cli.recording_options import add_recording_options, open_from_arguments
+from a2of_stream.errors import InputError
 from a2of_stream.live.rig import load_rig
 
 
@@ -24,6 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     output, overwrite = arguments.output, arguments.overwrite
+    if arguments.set and not arguments.config:
+        raise InputError("--set changes a configuration, so it needs --config")
     if arguments.save_board:
         print(save_board(arguments.save_board, overwrite))
     elif arguments.config:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from a2of_stream.events.ring import MAX_EVENTS, EventRing
+from a2of_stream.records import within
 
 NOWHERE = 0xFFFFFFFF  # an address outside every tensor
 COARSE_FROM = 2.0  # sensor pixels per output pixel
@@ -30,8 +31,8 @@ class MappedEventRing(EventRing):
         super().__init__(device, max_events)
         to_output, to_sensor, inverted = event_map
         self._flip = int(inverted) << 32
-        seen = _within(to_sensor, to_output.shape)
-        density = _within(to_output, to_sensor.shape).sum() / max(1, seen.sum())
+        seen = within(to_sensor, to_output.shape)
+        density = within(to_output, to_sensor.shape).sum() / max(1, seen.sum())
         whole_pixels = np.abs(to_sensor - to_sensor.round())[seen].max(initial=0) < 1e-3
         self._sensor_tensors: Tensor | None = None
         if density >= COARSE_FROM or (whole_pixels and density == 1):
@@ -94,11 +95,6 @@ def resample(out: Tensor, source: Tensor, corners: Tensor, weights: Tensor) -> N
     out[:, 2:, :height, :width] = latest[:, :, corners + (right >= 0.5) + (down >= 0.5) * below] * seen
 
 
-def _within(points: Coordinates, shape: tuple[int, ...]) -> NDArray[np.bool_]:
-    x, y = points[..., 0], points[..., 1]
-    return (x >= -0.5) & (x < shape[1] - 0.5) & (y >= -0.5) & (y < shape[0] - 0.5)
-
-
 def _nearest(points: Coordinates, shape: tuple[int, ...]) -> NDArray[np.int64]:
     return np.floor(points + 0.5).astype(np.int64).clip(0, [shape[1] - 1, shape[0] - 1])
 
@@ -109,7 +105,7 @@ def _address_table(cells: NDArray[np.int64], used: NDArray[np.bool_]) -> NDArray
 
 
 def _gathering_tables(to_output: Coordinates, to_sensor: Coordinates, seen: NDArray[np.bool_]) -> list[NDArray]:
-    cells, used = _nearest(to_output, seen.shape), _within(to_output, seen.shape)
+    cells, used = _nearest(to_output, seen.shape), within(to_output, seen.shape)
     nearest = _nearest(to_sensor, used.shape)
     used[nearest[seen][:, 1], nearest[seen][:, 0]] = True  # at the border, one may lie just outside the output
     x, y = cells[used].T
@@ -132,4 +128,4 @@ def _sampling_tables(
     fractions, whole = np.modf((points - first) * seen[..., None])
     corners = (whole[..., 1] * columns + whole[..., 0]).astype(np.int32)
     weights = np.dstack([fractions, seen]).astype(np.float32)
-    return _address_table(cells, _within(cells, (rows, columns))), corners, weights, (int(rows), int(columns))
+    return _address_table(cells, within(cells, (rows, columns))), corners, weights, (int(rows), int(columns))

@@ -112,11 +112,6 @@ def pixel_centres(size: tuple[int, int]) -> Points:
     return np.stack(np.meshgrid(np.arange(size[1], dtype=float), np.arange(size[0], dtype=float)), -1)
 
 
-def within(points: NDArray[np.floating], size: tuple[int, int]) -> NDArray[np.bool_]:
-    x, y = points[..., 0], points[..., 1]
-    return (x >= -0.5) & (x < size[1] - 0.5) & (y >= -0.5) & (y < size[0] - 0.5)
-
-
 def load_calibration(path: Path) -> Calibration:
     if not path.exists():
         raise InputError(f"geometry: there is no calibration file {path}; `a2of-stream calibrate` makes one")

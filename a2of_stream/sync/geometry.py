@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from pydantic import Field, TypeAdapter, ValidationInfo, field_validator
 
 from a2of_stream.errors import InputError
-from a2of_stream.records import FrameFormat, Image
+from a2of_stream.records import FrameFormat, Image, within
 from a2of_stream.settings import Settings, SettingsPath
-from a2of_stream.sync.calibration import ALIGNED, Calibration, Points, load_calibration, pixel_centres, within
+from a2of_stream.sync.calibration import ALIGNED, Calibration, Points, load_calibration, pixel_centres
 
 MIN_SIDE_PX = 16  # of what `crop` and `scale` leave
 UNSEEN = -1000.0  # a coordinate outside every grid

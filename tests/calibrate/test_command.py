@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 
 from a2of_stream.calibrate import samples
-from a2of_stream.calibrate.refine import distance_px
+from a2of_stream.calibrate.parameters import distance_px
 from a2of_stream.cli import main
 from a2of_stream.sync.calibration import Calibration, load_calibration
 
@@ -17,4 +17,9 @@ def test_two_cameras_with_no_wire_are_calibrated_on_a_wheel_that_repeats_within_
     homography = ([[-1, 0, 239], [0, 1, 0], [0, 0, 1]] @ turned).tolist()
     truth = Calibration.aligned((180, 240), (180, 240)).model_copy(update={"homography": homography})
     error_px = distance_px(truth, load_calibration(tmp_path / "map.yaml"))
-    assert error_px < 1  # with few samples, and whichever part of the scene the host's clock brings
+    assert error_px < 0.5
+
+
+def test_settings_that_would_do_nothing_are_refused(capsys):
+    assert main(["calibrate", "clip.mcap", "--set", "invert_polarity=true"]) == 2
+    assert "needs --config" in capsys.readouterr().err

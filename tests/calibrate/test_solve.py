@@ -7,14 +7,21 @@ import pytest
 
 from a2of_stream.calibrate import samples, solve
 from a2of_stream.calibrate.board import board_image
+from a2of_stream.calibrate.parameters import distance_px
 from a2of_stream.calibrate.quality import overlap, parallax
-from a2of_stream.calibrate.refine import distance_px
 from a2of_stream.calibrate.result import report, solve_packets
 from a2of_stream.errors import InputError
-from a2of_stream.records import EventBatch, Frame, make_events
+from a2of_stream.records import EventBatch, Frame, make_events, within
+from a2of_stream.sources.event_sensor import Traits
 from a2of_stream.sources.recordings import open_recording
-from a2of_stream.sync.calibration import pixel_centres, within
+from a2of_stream.sync.calibration import Calibration, pixel_centres
 from tests.rig_clips import INTERVAL_US, film, look, panned, true_map, waved
+
+BOARD = cv2.GaussianBlur(board_image()[::2, ::2] / np.float32(255), (0, 0), 1)
+
+
+def blinking(points, t_s, camera):
+    return look(BOARD if int(t_s / 0.4 + 0.45) % 2 else 1 - BOARD, points * 2.5) ** 2
 
 
 @pytest.fixture(autouse=True)
@@ -29,8 +36,8 @@ def test_ordinary_motion_gives_the_map_in_spite_of_the_clocks_and_the_polarity()
         if isinstance(packet, EventBatch):
             packet.events["on"] ^= True
     solution = solve_packets(packets, truth.sensor.size)
-    assert distance_px(truth, solution.calibration) < 0.25
-    assert abs(solution.offset_us + 110_000) < 0.2 * INTERVAL_US
+    assert distance_px(truth, solution.calibration) < 0.15
+    assert abs(solution.offset_us + 110_000) < 0.05 * INTERVAL_US
     assert "invert_polarity: true" in report(solution) and "mirrored  no" in report(solution)
     shared = overlap(solution.calibration)
     seen = within(truth.to_sensor(pixel_centres(truth.frame.size)), truth.sensor.size)
@@ -40,12 +47,7 @@ def test_ordinary_motion_gives_the_map_in_spite_of_the_clocks_and_the_polarity()
 
 
 def test_the_blinking_board_gives_the_map_through_a_mirror():
-    board = cv2.GaussianBlur(board_image()[::2, ::2] / np.float32(255), (0, 0), 1)
     truth = true_map()
-
-    def blinking(points, t_s, camera):
-        return look(board if int(t_s / 0.4 + 0.45) % 2 else 1 - board, points * 2.5) ** 2
-
     solution = solve_packets(film(blinking, truth, 25, late_us=50_000, degraded="no lock"), truth.sensor.size)
     on_sensor = pixel_centres(truth.sensor.size)
     errors_px = np.linalg.norm(solution.calibration.to_frame(on_sensor) - truth.to_frame(on_sensor), axis=-1)
@@ -63,6 +65,39 @@ def test_a_nearer_object_shows_as_parallax():
     solution = solve_packets(film(with_depth, truth), truth.sensor.size)
     assert parallax(solution).median_px < 1 and parallax(solution).worst_px == pytest.approx(5, abs=1)
     assert "No one map fits all depths" in report(solution)
+
+
+def test_in_an_even_pan_a_sensor_s_lag_passes_for_neither_a_shift_nor_an_offset():
+    truth = true_map(zoom=1)
+    packets = film(panned(), truth, frames=10, traits=Traits(on_step=0.4, off_step=0.4))
+    solution = solve_packets(packets, truth.sensor.size)
+    assert distance_px(truth, solution.calibration) < 0.2 and solution.offset_us is None
+
+
+def test_one_small_thing_does_not_bend_the_rest_of_the_view():
+    """The frames are also softer than the events, which makes bright things larger."""
+    truth, scene = Calibration.aligned((120, 160), (120, 160)), waved()
+
+    def through_a_window(points, t_s, camera):
+        inside = (np.abs(points - [0.1, 0.05]) < 0.15).all(-1)
+        light = np.where(inside, scene(points, t_s, camera), scene(points, 0, camera))
+        return cv2.GaussianBlur(light, (0, 0), 1) if camera == "frame" else light
+
+    solution = solve_packets(film(through_a_window, truth), truth.sensor.size)
+    error_px, bent_error_px, moved_error_px, moved_share = solution.accuracy
+    assert distance_px(truth, solution.calibration) < min(0.5, error_px)
+    assert moved_error_px < 0.3 < error_px < bent_error_px and 0.1 < moved_share < 0.3
+
+
+def test_noise_between_the_board_s_flashes_does_not_hide_it(monkeypatch):
+    monkeypatch.setattr(samples, "MAX_SAMPLES", 8)
+    truth, rng = true_map(zoom=1), np.random.default_rng(0)
+
+    def noisy(points, t_s, camera):
+        return blinking(points, t_s, camera) * (rng.lognormal(0, 0.15, points.shape[:2]) if camera == "frame" else 1)
+
+    solution = solve_packets(film(noisy, truth, 22), truth.sensor.size)
+    assert len(solution.samples) > 4 and solution.match > 0.7 and distance_px(truth, solution.calibration) < 0.2
 
 
 def test_an_even_pan_on_unlocked_clocks_is_refused():
@@ -92,15 +127,28 @@ def test_cameras_with_nothing_in_common_are_refused():
         solve_packets(film(lambda points, t_s, camera: scenes["frame"](points, 0, camera), truth, 6), truth.sensor.size)
 
 
-def test_a_real_sensor_is_calibrated_to_about_half_a_pixel(recordings):
-    """The clip moves one way only, so a part of the sensor's lag cannot be told from a shift."""
-    truth = true_map((180, 240), zoom=1, view=0.9)
+def warped(path, truth):
     where = truth.to_sensor(pixel_centres(truth.frame.size)).astype(np.float32)
-    packets = [
+    return [
         replace(p, image=cv2.remap(p.image, where, None, cv2.INTER_CUBIC)) if isinstance(p, Frame) else p
-        for p in open_recording(recordings / "ecd_slider_depth")
+        for p in open_recording(path)
     ]
-    assert distance_px(truth, solve_packets(packets, truth.sensor.size).calibration) < 0.6
+
+
+def test_a_real_sensor_that_moves_one_way_is_calibrated_within_half_a_pixel(recordings):
+    truth = true_map((180, 240), zoom=1, view=0.9)
+    solution = solve_packets(warped(recordings / "ecd_slider_depth", truth), truth.sensor.size)
+    assert distance_px(truth, solution.calibration) < 0.5
+
+
+def test_a_few_real_cars_fix_the_road_and_the_rest_is_called_a_guess(recordings, monkeypatch):
+    monkeypatch.setattr(samples, "MAX_SAMPLES", 6)
+    monkeypatch.setattr(solve, "MOST_STARTS", 1)  # the others only take time
+    truth = true_map((260, 346), zoom=1, view=0.9)
+    solution = solve_packets(warped(recordings / "davis346.aedat4", truth), truth.sensor.size)
+    road = np.linspace([100, 215], [290, 150])
+    assert np.linalg.norm(solution.calibration.to_frame(road) - truth.to_frame(road), axis=-1).max() < 0.5
+    assert solution.accuracy.moved_share < 0.25 and "the map is a guess" in report(solution)
 
 
 def test_a_long_stream_is_sampled_evenly_in_bounded_memory(monkeypatch):

@@ -7,8 +7,8 @@ from a2of_stream.events import mapped
 from a2of_stream.events.mapped import MappedEventRing
 from a2of_stream.events.tensor import event_tensors
 from a2of_stream.interpolation import Interpolation, configured_network
-from a2of_stream.records import EventBatch, Frame, FrameFormat, make_events
-from a2of_stream.sync.calibration import Calibration, Lens, within
+from a2of_stream.records import EventBatch, Frame, FrameFormat, make_events, within
+from a2of_stream.sync.calibration import Calibration, Lens
 from a2of_stream.sync.geometry import Geometry, GeometrySettings
 from a2of_stream.training.metrics import psnr_db
 from tests.rig_clips import film, panned, true_map

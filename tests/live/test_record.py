@@ -117,6 +117,6 @@ def test_record_replaces_neither_its_input_nor_a_stranger_s_file(tmp_path, capsy
 
 def test_calibrate_replaces_only_a_calibration_and_only_when_told_to(capsys):
     Path("rig.yaml").write_text("factor: 8")
-    for more, message in ([], "give --overwrite"), (["--overwrite"], "not a calibration"):
+    for more, message in ([], "pass --overwrite"), (["--overwrite"], "not a calibration"):
         assert main(["calibrate", str(VERSION_1), "--output", "rig.yaml", *more]) == 2
         assert message in capsys.readouterr().err
