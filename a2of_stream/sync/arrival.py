@@ -1,7 +1,9 @@
-"""What arrival times tell: how the sensor's clock stands to the host's, and the beat of the frame camera."""
+"""What arrival times tell: how the sensor's clock stands to the host's, and the frame camera's delays and beat."""
 
+import heapq
 import math
 from collections import deque
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +12,8 @@ from numpy.typing import NDArray
 WINDOW_US = 3_000_000  # long enough to hold a prompt batch, and too short for drift to matter
 MIN_FRAMES, MAX_FRAMES, FRAMES_PER_FIT = 24, 256, 8
 PUNCTUAL_SHARE = 0.85
+MIN_DELAYS, MAX_DELAYS = 50, 512
+MAX_LATE_SHARE = 0.1  # with more, a frame that seems to be on the beat proves little
 
 
 class SensorArrival:
@@ -30,6 +34,40 @@ class SensorArrival:
 
     def restart(self) -> None:
         self._leads.clear()
+
+
+class KnownDelays:
+    """From exposure to arrival, of the frames whose times are sure."""
+
+    def __init__(self) -> None:
+        self._delays_us: deque[int] = deque(maxlen=MAX_DELAYS)  # the latest first
+
+    def see(self, delay_us: int) -> None:
+        self._delays_us.appendleft(delay_us)
+
+    def least_us(self, interval_us: float) -> float:
+        """A safe bound: as far below the least that was seen as the tenth least lies above, and a little more."""
+        least_us = 0
+        if len(self._delays_us) >= MIN_DELAYS:
+            first_us, *_, tenth_us = heapq.nsmallest(10, self._delays_us)
+            least_us = max(2 * first_us - tenth_us, 0)
+        return least_us - interval_us / 10
+
+    def is_prompt(self, delay_us: float, interval_us: float) -> bool:
+        """Whether none of the latest frames came much sooner."""
+        return all(known_us > delay_us - interval_us / 2 for known_us in islice(self._delays_us, 32))
+
+    def are_often_late(self, interval_us: float) -> bool:
+        return self._late_share(interval_us) > MAX_LATE_SHARE
+
+    def doubts(self, interval_us: float) -> int:
+        """How many frames must follow one in step before it is unlikely that they are all late by an interval."""
+        share = self._late_share(interval_us) if len(self._delays_us) >= MIN_DELAYS else MAX_LATE_SHARE
+        return round(math.log(1e-4) / math.log(min(max(share, 0.01), MAX_LATE_SHARE)))
+
+    def _late_share(self, interval_us: float) -> float:
+        latest_us = np.array([*islice(self._delays_us, 128)])
+        return float(np.mean(latest_us > latest_us.min() + 0.7 * interval_us)) if len(latest_us) else 0
 
 
 class Beat(NamedTuple):

@@ -46,17 +46,17 @@ class DelayMeter:
     def busy(self) -> bool:
         return self._running is not None
 
-    def range_us(self, interval_us: float) -> tuple[float, float]:
-        """Of the offsets from a frame's arrival to its exposure that are tried."""
+    def range_us(self, interval_us: float, alone: bool = False) -> tuple[float, float]:
+        """Of the offsets from a frame's arrival to its exposure that are tried. `alone` is in more of a hurry."""
         guess_us = -1000 * self._settings.delay_ms
         longer_us = max(1000 * self._settings.search_ms, REACH_INTERVALS * interval_us)
-        return guess_us - longer_us, guess_us + (EARLY_INTERVALS + 0.5) * interval_us
+        return guess_us - longer_us, guess_us + (1.5 if alone else EARLY_INTERVALS + 0.5) * interval_us
 
     def start(self, frames: list[tuple[int, Arrived]], history: EventHistory, interval_us: float, alone: bool) -> None:
         """`frames` follow each other, and come with the times to assume. `alone` sets earlier evidence aside."""
         evidence = self._evidence
         if alone or evidence is None or abs(evidence.interval_us / interval_us - 1) > 0.1:
-            evidence = Evidence(interval_us, *self.range_us(interval_us))
+            evidence = Evidence(interval_us, *self.range_us(interval_us, alone))
             self._evidence = None if alone else evidence
         pairs: list[Pair] = list(pairwise((t_us, frame.view) for t_us, frame in frames))
         job = evidence, pairs, history.between(*evidence.span_us(pairs)), frames[-1], alone
@@ -87,9 +87,7 @@ def _measure(
     if not added or len(evidence) < PAIRS_AT_ONCE or not (offset := evidence.estimate()):
         return None
     if alone:
-        # A lost frame among them shows as pairs that disagree.
-        each = [evidence.estimate(slice(index, index + 1)) for index in range(added)]
-        if not all(one and abs(one.offset_us - offset.offset_us) < 0.15 * offset.interval_us for one in each):
+        if _has_lost_frame(evidence, offset):
             return None
     elif added == PAIRS_AT_ONCE < len(evidence):
         latest = evidence.estimate(slice(-added, None))
@@ -97,6 +95,15 @@ def _measure(
             evidence.keep_last(added)
             offset = latest
     return Measurement(offset, last[1], last[0], alone)
+
+
+def _has_lost_frame(evidence: Evidence, offset: Offset) -> bool:
+    """Its pair changes more than its events account for, and in fast motion the pairs disagree about the offset."""
+    gains = evidence.gains(offset.offset_us)
+    each = (evidence.estimate(slice(index, index + 1)) for index in range(len(evidence)))
+    return gains.max() > 1.35 * gains.min() or not all(
+        one and abs(one.offset_us - offset.offset_us) < max(0.15 * offset.interval_us, 2 * one.error_us) for one in each
+    )
 
 
 def contradicts(offset: Offset, offset_us: float) -> bool:

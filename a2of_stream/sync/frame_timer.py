@@ -18,7 +18,7 @@ from a2of_stream.sync.settings import SyncSettings
 
 log = logging.getLogger(__name__)
 
-DOUBTS = 2  # frames in step that bear out a time which rests on arrival alone
+WAIT_INTERVALS = 2  # of a frame in doubt, for those that follow it
 PATIENCE_FRAMES = 300  # without a lock, before the user is told
 SILENCE_US = 250_000  # how long a frame waits for the event sensor
 NOT_LOCKED, UNCERTAIN, NO_EVENTS = "clocks not locked", "uncertain time", "events missing"
@@ -138,9 +138,10 @@ class FrameTimer:
     def _catch_up(self, frame: Arrived) -> None:
         """After a lock, follow the frames that left meanwhile, so that `frame` has a sure one just before it."""
         lock = self._lock
-        for left in list(lock.recent) if lock.sure else ():
+        recent = list(lock.recent) if lock.sure else []
+        for index, left in enumerate(recent):
             if lock.sure and lock.sure[-1].arrival < left.arrival < frame.arrival and not left.compared:
-                self._time(left, [], at_once=True)
+                self._time(left, recent[index + 1 :], at_once=True)
                 left.compared = True
 
     def _time(self, frame: Arrived, followers: list[Arrived], at_once: bool) -> Timing | None:
@@ -158,16 +159,12 @@ class FrameTimer:
         if (exposures_us := self._exposures_us(due_us)) is None:
             return Timing(guess_us, NO_EVENTS) if at_once else None
 
-        # Frames keep their order, so each needs an exposure between those of its neighbours.
-        earliest_us, latest_us = -math.inf, math.inf
-        if lock.sure and (last := lock.sure[-1]).t_us is not None:
-            earliest_us = last.t_us + (frame.number - last.number - 0.5) * interval_us
-        for follower in followers if lock.cadence.beat else ():
-            room_us = lock.due_us(follower)[0] - lock.delay_us - (follower.number - frame.number - 0.5) * interval_us
-            latest_us = min(latest_us, room_us)
+        earliest_us, latest_us = lock.room_us(frame, followers)
         fitting_us = [t_us for t_us in exposures_us if earliest_us < t_us < latest_us]
         if not fitting_us:
-            if on_time or not lock.cadence.beat:  # more frames than exposures: what was taken as sure is not
+            if lock.sure and lock.sure[-1].doubts:  # it was late by a whole interval after all
+                lock.sure.clear()
+            elif on_time or not lock.cadence.beat:  # more frames than exposures: what was taken as sure is not
                 lock.unlock()
             return Timing(guess_us, UNCERTAIN)
         on_time = on_time and abs(fitting_us[-1] - guess_us) < interval_us / 4
@@ -195,40 +192,48 @@ class FrameTimer:
     def _choose(
         self, frame: Arrived, fitting_us: list[int], on_time: bool, followed: bool, at_once: bool
     ) -> Timing | None:
-        lock, beat = self._lock, self._lock.cadence.beat
+        lock, beat, interval_us = self._lock, self._lock.cadence.beat, self._lock.interval_us
         bridged = lock.follows_sure_frame(frame)
         if len(fitting_us) == 1 and lock.sure:
-            in_step = on_time and abs((frame.host_us - lock.sure[-1].host_us) / lock.interval_us - 1) < 0.5
+            in_step = on_time and abs((frame.host_us - lock.sure[-1].host_us) / interval_us - 1) < 0.5
             doubts = lock.sure[-1].doubts
-            return self._accept(frame, fitting_us[0], doubts and (doubts - 1 if in_step else DOUBTS))
+            return self._accept(
+                frame, fitting_us[0], doubts and (doubts - 1 if in_step else lock.delays.doubts(interval_us))
+            )
         if bridged and not frame.compared:
             if lock.exposures.until_us < fitting_us[-1] and not at_once:
                 return None
             frame.compared = True
             if (t_us := self._ask_events(frame, fitting_us)) is not None:
                 return self._accept(frame, t_us)
-        if beat and not (followed or at_once) and self._host_us - frame.host_us < 0.6 * lock.interval_us:
+        waited = (self._host_us - frame.host_us) / interval_us
+        if beat and not (followed or at_once) and waited < 0.6:
             return None  # if it is late, the next is close behind
         if bridged and frame.counted and not on_time:
-            return self._accept(frame, fitting_us[0])
+            return self._accept(frame, fitting_us[0], lock.sure[-1].doubts)
         if beat and on_time:
             # It could still be late by a whole interval, and the next one lost or later yet.
-            return self._accept(frame, fitting_us[-1], DOUBTS if beat.stalls else 0)
+            return self._accept(frame, fitting_us[-1], lock.delays.doubts(interval_us) if beat.stalls else 0)
+        latest_us = lock.due_us(frame)[0] - lock.delays.least_us(interval_us)
+        if not beat and lock.sure and fitting_us[0] <= latest_us < fitting_us[1]:
+            return self._accept(frame, fitting_us[0])  # a later exposure could not have come so soon
+        if bridged and not at_once and waited < WAIT_INTERVALS:
+            return None  # a prompt frame would leave no room for a lost one
         return Timing(fitting_us[0] if bridged else fitting_us[-1], UNCERTAIN)
 
     def _ask_events(self, frame: Arrived, candidates_us: list[int]) -> int | None:
         lock = self._lock
-        sure = [(known.t_us, known.view) for known in lock.sure if known.t_us is not None]
-        if len(sure) < 2 or sure[0][0] < self._whole_from_us or lock.exposures.until_us < candidates_us[-1]:
+        timed = [(known.t_us, known.view) for known in lock.sure if known.t_us is not None and not known.doubts]
+        sure = [(t_us, view) for t_us, view in timed if t_us >= self._whole_from_us]
+        if len(sure) < 2 or lock.exposures.until_us < candidates_us[-1]:
             return None
-        events = lock.history.between(sure[0][0], candidates_us[-1])
-        return best_end(events, sure[0], sure[1], frame.view, candidates_us)
+        return best_end(lock.history.between(sure[0][0], candidates_us[-1]), sure, frame.view, candidates_us)
 
     def _accept(self, frame: Arrived, t_us: int, doubts: int = 0) -> Timing:
         sure = self._lock.sure
         if sure and (last := sure[-1]).t_us is not None:
             lost = round((t_us - last.t_us) / self._lock.interval_us) - (frame.arrival - last.arrival)
             self.losses.update({"frames lost by the camera": lost} if lost > 0 else {})
-        frame.t_us, frame.doubts = t_us, doubts
-        sure.append(frame)
+        frame.doubts = doubts
+        self._lock.trust(frame, t_us)
         return Timing(t_us, UNCERTAIN if doubts else None)

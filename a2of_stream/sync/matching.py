@@ -103,6 +103,10 @@ class Sums(NamedTuple):
     def correlations(self) -> NDArray[np.float64]:
         return self.both.sum(1) / np.sqrt(self.events.sum(1) * self.change.sum() + 1e-9)
 
+    def gains(self) -> NDArray[np.float64]:
+        """The change that an event stands for."""
+        return self.both.sum(1) / (self.events.sum(1) + 1e-9)
+
     def misfits(self, gain: float) -> NDArray[np.float64]:
         """What each span leaves unexplained, if an event stands for a change of `gain`."""
         return self.change.sum() - 2 * gain * self.both.sum(1) + gain**2 * self.events.sum(1)
@@ -149,25 +153,55 @@ class Matcher:
         )
 
 
-def best_end(
-    events: list[Part], earlier: tuple[int, View], last: tuple[int, View], view: View, candidates_us: list[int]
-) -> int | None:
-    """Which of some rising times is that of `view`, given the two frames before it. None unless that is plain."""
-    matcher = Matcher(events, view)
-    known = matcher.compare(earlier[1], last[1], np.array([earlier[0]]), np.array([last[0]]))
-    if known is None or known.correlations()[0] < 0.6:
+def best_end(events: list[Part], sure: list[tuple[int, View]], view: View, candidates_us: list[int]) -> int | None:
+    """Which of some rising times is that of `view`, given two or more frames before it. None unless that is plain.
+
+    In slow motion a longer span gives the same pattern, only stronger, so the sure frames must set the scale.
+    """
+    matcher, (last_us, last) = Matcher(events, view), sure[-1]
+    sums = matcher.compare(last, view, np.full(len(candidates_us), last_us), np.array(candidates_us))
+
+    def known_over(span_us: float) -> Sums | None:
+        start_us, start = min(sure[:-1], key=lambda frame: abs(last_us - frame[0] - span_us))
+        known = matcher.compare(start, last, np.array([start_us]), np.array([last_us]))
+        return known if known and known.correlations()[0] >= 0.5 else None
+
+    if sums is None or (known := known_over(0)) is None:
         return None
-    sums = matcher.compare(last[1], view, np.full(len(candidates_us), last[0]), np.array(candidates_us))
-    if sums is None:
+    best = _plainly_best(known, sums) if known.correlations()[0] >= 0.6 else None
+    if best is not None and _at_scale(known, sums, 0.7, 1.3)[best]:
+        return candidates_us[best]
+    # Scale alone can tell one interval from two, and two from three. A sensor misses more of a smaller change, so
+    # the latter takes a known span of the same length.
+    one_us, two_us = (t_us - last_us for t_us in candidates_us[:2])
+    if one_us > 0.55 * two_us:
         return None
-    # In slow motion a longer span gives the same pattern, only stronger, so the known pair must set the scale. Noise
-    # leaves that in some doubt, and the answer must hold at both ends of the doubt.
+    if _at_scale(known, sums, 0.8, 1.3).nonzero()[0].tolist() == [0]:
+        return candidates_us[0]
+    has_two = any(abs(last_us - t_us - two_us) < one_us / 4 for t_us, _ in sure)
+    if has_two and _explained(known, sums)[0] < 0.7 and (known := known_over(two_us)):
+        return candidates_us[1] if _at_scale(known, sums, 0.9, 1.2).nonzero()[0].tolist() == [1] else None
+    return None
+
+
+def _explained(known: Sums, sums: Sums) -> NDArray[np.float64]:
+    """How much of the change each span has the events for, where that of the known pair is 1."""
+    return sums.both.sum(1) / (sums.change.sum() + 1e-9) * known.change.sum() / known.both.sum()
+
+
+def _at_scale(known: Sums, sums: Sums, least: float, most: float) -> NDArray[np.bool_]:
+    """Noise in the frames misleads `_explained`, and noise in the events the gain, so both must be near 1."""
+    explained, gains = _explained(known, sums), sums.gains() / known.gains()
+    alike = sums.correlations() > 0.75 * known.correlations()
+    return alike & (explained > least) & (explained < most) & (gains > 0.7) & (gains < most)
+
+
+def _plainly_best(known: Sums, sums: Sums) -> int | None:
+    """The span that fits best at both ends of the doubt about what an event stands for."""
     gains = math.sqrt(known.change.sum() / known.events.sum()), known.change.sum() / known.both.sum()
     best = int(sums.misfits(gains[0]).argmin())
-    for misfits in map(sums.misfits, gains):
-        if np.delete(misfits, best).min(initial=np.inf) < 1.2 * misfits[best]:
-            return None
-    return candidates_us[best] if sums.correlations()[best] > 0.75 * known.correlations()[0] else None
+    plain = all(np.delete(misfits, best).min() >= 1.2 * misfits[best] for misfits in map(sums.misfits, gains))
+    return best if plain else None
 
 
 def warm_up() -> None:

@@ -90,6 +90,11 @@ class Evidence:
         while len(self._sums) > pairs:
             self._sums.popleft()
 
+    def gains(self, offset_us: int) -> NDArray[np.float64]:
+        """The change that an event stands for in each pair."""
+        index = np.abs(self.offsets_us - offset_us).argmin()
+        return np.abs([sums.gains()[index] for sums in self._sums])
+
     def estimate(self, pairs: slice = slice(None)) -> Offset | None:
         if not (sums := list(self._sums)[pairs]):
             return None

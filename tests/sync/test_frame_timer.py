@@ -54,6 +54,7 @@ def test_ten_minutes_on_a_wire_with_losses_and_stalls():
         {"delay": 0.15, "stalls": 1.0},  # each frame has its own delay, of up to three intervals
         {"delay": 0.15, "stalls": 1.0, "counter": True},
         {"delay": 1.77, "jitter": 1.0, "stalls": 0.15, "seed": 16},  # arrivals that seem to have a beat by chance
+        {"delay": 1.66, "jitter": 0.7, "stalls": 0.5, "stall": 0.74, "seed": 2380},  # the first pulses lack edges
         {"jitter": 0.7, "doubled_edges": 0.3},
         {"exposure_us": INTERVAL_US // 2, "inverted": True, "tells_exposure": True},
         {"exposure_us": INTERVAL_US - 30},
@@ -94,6 +95,35 @@ def test_nothing_is_passed_as_good_before_anything_has_moved(wire):
 def test_where_the_events_cannot_tell_no_wrong_time_is_passed_as_good(scene):
     run = Run(Rig(frames=1000, lost_frames=0.1, **scene))
     assert run.worst < EXACT < np.abs(run.errors[100:]).max()
+
+
+@pytest.mark.parametrize(
+    ("faults", "least"),
+    [
+        ({"speed": 0.5, "delay": 0.15, "stalls": 1.0}, 0.93),
+        ({"speed": 0.3, "delay": 0.15, "stalls": 1.0}, 0.5),
+        ({"speed": 0.3, "delay": 2.0, "jitter": 1.0}, 0.6),
+    ],
+    ids=str,
+)
+def test_uneven_arrivals_are_mostly_timed_in_slow_motion(faults, least):
+    run = Run(Rig(frames=1000, **LOSSY | faults))
+    assert run.good.mean() > least and run.worst < EXACT
+
+
+@pytest.mark.parametrize(
+    "faults",
+    [
+        {"seed": 233, "jitter": 0.1, "delay": 1.8, "stalls": 0.5, "stall": 1.2},
+        {"seed": 539, "jitter": 0.3, "delay": 1.3, "stalls": 0.5, "stall": 1.5},
+        {"seed": 707, "jitter": 0.3, "delay": 1.72, "stalls": 0.5, "stall": 1.08, "speed": 0.3},
+        {"seed": 1, "delay": 0.15, "stalls": 0.2, "speed": 0.3},
+    ],
+    ids=str,
+)
+def test_frames_that_are_often_late_by_whole_intervals_get_no_wrong_time(faults):
+    run = Run(Rig(frames=500, **LOSSY | faults))
+    assert run.good.mean() > 0.4 and run.worst < EXACT
 
 
 @pytest.mark.parametrize(("wire", "delay"), [(True, 2.3), (True, 0.3), (True, 1.8), (False, 1.8), (False, 2.3)])
