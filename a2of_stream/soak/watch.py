@@ -42,7 +42,10 @@ def wait_for(condition: Callable[[], object], limit_s: float, what: str) -> floa
 
 
 class Watched:
-    def __init__(self, preset: str, assignments: Sequence[str]) -> None:
+    def __init__(
+        self, preset: str, assignments: Sequence[str], on_captured: Callable[[ReceivedFrame], None] = lambda _: None
+    ) -> None:
+        self._on_captured = on_captured
         self.counts: Counter[str] = Counter()  # of frames: captured; new and sound; new and with events
         self.wrongs: list[str] = []
         self._folder = tempfile.TemporaryDirectory()
@@ -98,6 +101,7 @@ class Watched:
             self.counts["sound"] += frame.interpolated and not frame.degraded
             self.counts["with events"] += frame.interpolated and not (frame.degraded or "").startswith("events")
             if not frame.interpolated:
+                self._on_captured(frame)
                 if since_captured[-1].seq - since_captured[0].seq == len(since_captured) - 1:
                     self.wrongs += [
                         f"garbage at {new.t_us}" for new in since_captured[1:-1] if _strays(new, since_captured)
