@@ -18,9 +18,9 @@ class _Conv(nn.Conv2d):
         return self._conv_forward(x, kernel, self.bias)
 
 
-def conv(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
-    kernel = 4 if stride == 2 else 3
-    return nn.Sequential(_Conv(inputs, outputs, kernel, stride, 1), nn.LeakyReLU(LEAK))
+def conv(inputs: int, outputs: int, stride: int = 1, reach: int = 1) -> nn.Module:
+    """Each output sees its own cell of the input, and `reach` pixels around it."""
+    return nn.Sequential(_Conv(inputs, outputs, stride + 2 * reach, stride, reach), nn.LeakyReLU(LEAK))
 
 
 class Head(nn.Sequential):
@@ -104,11 +104,13 @@ class Residual(nn.Module):
 class UNet(nn.Module):
     """Halves its input, visits one coarser level, and returns features at half the input's size."""
 
-    def __init__(self, inputs: int, width: int, deep: int, depth: int, hint: int = 0, side: int = 0) -> None:
+    def __init__(
+        self, inputs: int, width: int, deep: int, depth: int, hint: int = 0, side: int = 0, down_reach: int = 1
+    ) -> None:
         super().__init__()
         self.enter = conv(inputs, width, 2)
         self.side = nn.Conv2d(side, width, 1) if side else None
-        self.down = conv(width, deep, 2)
+        self.down = conv(width, deep, 2, down_reach)
         self.hint = nn.Conv2d(hint, deep, 1) if hint else None
         self.middle = nn.Sequential(*(Residual(deep) for _ in range(depth)))
         self.up = nn.Sequential(nn.Conv2d(deep, width * 4, 1), nn.PixelShuffle(2))

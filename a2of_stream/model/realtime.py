@@ -108,7 +108,8 @@ class RealtimeA2OF(A2OF):
         self.flow = PwcNet(self.architecture.pwc or "small")
         self.mask = _Mask(self.architecture)
         self.coarse, self.fine = _FlowStep(4), _FlowStep(2, notes=2)
-        self.refine, self.refine_out = UNet(16, 32, 48, 2, hint=32), Head(32, 6, 2)
+        reach = int(self.architecture.fusion == "full")
+        self.refine, self.refine_out = UNet(16, 32, 48, 2, hint=32, down_reach=reach), Head(32, 6, 2, 1 + 2 * reach)
 
     def pair_with_levels(self, i0: Tensor, i1: Tensor, whole: Tensor) -> tuple[tuple[Tensor, ...], list[Level]]:
         ends = torch.cat([luma(i0), luma(i1)], 1)
@@ -151,4 +152,4 @@ class RealtimeA2OF(A2OF):
         if not grey:
             return self.refine_out(features)
         kernel, bias = (torch.cat([x[:12], x[12:].unflatten(0, (3, 4)).mean(0)]) for x in self.refine_out.parameters())
-        return F.pixel_shuffle(F.conv2d(features, kernel, bias, padding=1), 2)
+        return F.pixel_shuffle(F.conv2d(features, kernel, bias, padding=int(kernel.shape[2]) // 2), 2)

@@ -13,6 +13,7 @@ import torch.distributed as dist
 from tqdm import tqdm
 
 from a2of_stream.errors import InputError
+from a2of_stream.model.architecture import Architecture
 from a2of_stream.model.network import A2OF
 from a2of_stream.model.weights import SHIPPED_WEIGHTS, build_network, load_network, save_network
 from a2of_stream.training.data import Data
@@ -107,25 +108,33 @@ def _read_checkpoint(recipe: Recipe) -> dict[str, Any]:
 def _outline(recipe: Recipe, stage: int) -> list[Any]:
     """What must stay the same for a run to go on. The number of steps, the rate and the data may change."""
     stages = [[name, x.optimiser, x.losses.needs_frames()] for name, x in recipe.stages.items()]
-    return [recipe.architecture.model_dump(), stages[: stage + 1]]
+    return [recipe.architecture.model_dump(exclude={"fusion"}), stages[: stage + 1]]
 
 
 def _first_network(recipe: Recipe, checkpoint: dict[str, Any]) -> A2OF:
     torch.manual_seed(recipe.seed)
-    network = build_network(recipe.architecture)
     if "network" in checkpoint:
-        network.load_state_dict(checkpoint["network"])
-    elif recipe.start_from:
+        stored = Architecture.model_validate(checkpoint.get("architecture", checkpoint["outline"][0]))
+        return _network_with(recipe.architecture, stored, checkpoint["network"], "the checkpoint")
+    if recipe.start_from:
         start = load_network(SHIPPED_WEIGHTS if recipe.start_from == "shipped" else recipe.start_from)
-        try:
-            network.load_state_dict(start.state_dict())
-        except RuntimeError as error:
-            raise InputError(f"start_from has the architecture {start.architecture}, unlike this recipe") from error
+        return _network_with(recipe.architecture, start.architecture, start.state_dict(), "start_from")
+    return build_network(recipe.architecture)
+
+
+def _network_with(wanted: Architecture, stored: Architecture, weights: dict[str, Any], source: str) -> A2OF:
+    """Weights bring their own `fusion`, so that one recipe goes on from either kind."""
+    network = build_network(wanted.model_copy(update={"fusion": stored.fusion}))
+    try:
+        network.load_state_dict(weights)
+    except RuntimeError as error:
+        raise InputError(f"{source} has the architecture {stored}, unlike this recipe") from error
     return network
 
 
 def _save(recipe: Recipe, network: A2OF, progress: dict[str, Any]) -> None:
     about = {"format_version": CHECKPOINT_VERSION, "outline": _outline(recipe, progress["stage"])}
+    about["architecture"] = network.architecture.model_dump()
     torch.save(about | progress | {"network": network.state_dict()}, content := io.BytesIO())
     write_whole(recipe.output / "checkpoint.pt", content.getvalue())
     save_network(network, recipe.output / "weights.safetensors")

@@ -1,6 +1,8 @@
 # The real-time network from nothing, in a few hours on one CPU core:
 #   python tools/train.py --config configs/train/realtime.yaml --set data.photos=FOLDER
 output: runs/realtime
+architecture:
+  fusion: light
 data:
   photos:
   scenes: 3000  # 4 GB on disk

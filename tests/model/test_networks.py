@@ -13,7 +13,7 @@ from a2of_stream.records import FrameFormat
 
 ARCHITECTURES = {
     "realtime": Architecture(masks="scalar"),
-    "realtime with the published PWC-Net": Architecture(pwc="published"),
+    "realtime with the published PWC-Net": Architecture(pwc="published", fusion="light"),
     "paper": Architecture(network="paper", width=0.125),
     "paper with PWC-Net": Architecture(network="paper", width=0.125, pwc="small", masks="linear"),
 }
@@ -73,6 +73,16 @@ def test_paper_without_weights_is_an_error(tmp_path):
         choose_weights("paper", SHIPPED_WEIGHTS)
     save_network(stirred("paper"), tmp_path / "w")
     assert choose_weights("paper", tmp_path / "w") == choose_weights("realtime", tmp_path / "w") == tmp_path / "w"
+
+
+def test_a_file_that_names_no_fusion_has_the_full_one(tmp_path):
+    tensors = load_file(SHIPPED_WEIGHTS)
+    tensors["refine.down.0.weight"] = torch.rand(48, 32, 4, 4)
+    tensors["refine_out.0.weight"] = torch.rand(24, 32, 3, 3)
+    architecture = '{"network":"realtime","masks":"anisotropic","pwc":null,"width":1.0}'
+    save_file(tensors, tmp_path / "w", {"format_version": "1", "architecture": architecture})
+    loaded = load_network(tmp_path / "w").state_dict()
+    assert all(torch.equal(loaded[name], tensor) for name, tensor in tensors.items())
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,17 @@ def test_an_interrupted_run_resumes_exactly_and_leaves_pictures(small, tmp_path,
         train(recipe(small, tmp_path / "cut"))
 
 
+def test_one_recipe_goes_on_from_weights_and_checkpoints_of_either_fusion(small, tmp_path):
+    short = [*small, "stages.flow.steps=1", "stages.frames.steps=1"]
+    full = train(recipe(short, tmp_path / "full", "architecture.fusion=full"))
+    checkpoint = torch.load(tmp_path / "full/checkpoint.pt")
+    del checkpoint["architecture"]  # which not every checkpoint of version 1 has
+    torch.save(checkpoint, tmp_path / "full/checkpoint.pt")
+    resumed = train(recipe(short, tmp_path / "full", "stages.frames.steps=2"))
+    started = train(recipe(short, tmp_path / "started", f"start_from={full}"))
+    assert [load_network(path).architecture.fusion for path in (resumed, started)] == ["full", "full"]
+
+
 def test_two_processes_learn_from_each_others_batches(small, tmp_path):
     """Without shared gradients, the first process would end with the weights of a run on its own."""
     changes = ["start_from=shipped", "precision=float32", "stages.flow.steps=1", "stages.frames.steps=1"]
