@@ -45,6 +45,10 @@ class Backend(ABC):
     @abstractmethod
     def load(self, graph: nn.Module, stem: Path) -> Program: ...
 
+    def load_twice(self, stem: Path) -> Program | None:
+        """A batch of two from the graph for one, if running that twice side by side is faster."""
+        return None
+
 
 def import_extra(module: str, extra: str) -> ModuleType:
     try:

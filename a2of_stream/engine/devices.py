@@ -28,6 +28,8 @@ class Download:
 class Host:
     """Copies with NumPy: torch would wake its thread pool, which then spins beside the engine's."""
 
+    spare_pixels = 0  # that a batch may make in vain, to save starting another
+
     def upload(self, array: NDArray, target: Tensor) -> None:
         target.numpy()[...] = array.reshape(target.shape)
 
@@ -46,6 +48,8 @@ class Cuda(Host):
 
     Buffers come from torch's caching allocators, which reuse one only when its last user is done with it.
     """
+
+    spare_pixels = 1 << 19  # by estimate, as long as starting a graph's 200 kernels takes
 
     def __init__(self) -> None:
         self._up, self._down, self._capturing = (torch.cuda.Stream() for _ in range(3))

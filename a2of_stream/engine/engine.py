@@ -16,8 +16,6 @@ from a2of_stream.records import Flow, Frame, FrameFormat, Image
 PAIR = 0  # the key of the pair's program among those of the batch sizes
 MAX_SLOTS = 32
 SLOTS_BYTES = 512 << 20
-# A GPU takes about as long to start a graph's 200 kernels as to make this many pixels, so a batch may have that spare.
-SPARE_PIXELS = 1 << 19
 _TAU_MARGIN = 1e-4  # the networks take log(τ / (1 − τ))
 
 # Fills event tensors as `EventRing.fill` does.
@@ -110,7 +108,7 @@ class Engine:
 
     def _spans(self, count: int) -> Iterator[tuple[int, int]]:
         """The start and size of each batch. The last may have room to spare, where that saves a batch."""
-        start, spare = 0, SPARE_PIXELS // (self.frame_format.height * self.frame_format.width)
+        start, spare = 0, self._mover.spare_pixels // (self.frame_format.height * self.frame_format.width)
         while (left := count - start) > 0:
             roomy = [size for size in self.batch_sizes if left <= size <= min(left + spare, self._slots - start)]
             size = min(roomy) if roomy else max(size for size in self.batch_sizes if size <= left)

@@ -24,6 +24,7 @@ GPU_BACKENDS: list[type[Backend]] = [TensorRtBackend, TensorRtRtxBackend, TorchT
 CPU_BACKENDS: list[type[Backend]] = [OpenVinoBackend, TorchBackend]
 MAX_PIXELS = 1 << 24  # an engine takes about half a kilobyte for each
 BATCH_PIXELS = 4 << 20  # a larger batch fills no more of a GPU, and only takes its memory
+SIDE_BY_SIDE_PIXELS = 1 << 20  # each copy of a graph takes memory of its own, which is too much for larger frames
 
 log = logging.getLogger(__name__)
 
@@ -130,6 +131,9 @@ class _Build:
         with self.cached.locked():
             self.ensure_built()
             programs = {n: self._backend.load(self._graph(n), self._stem(n)) for n in self._sizes}
+            small = frame_format.height * frame_format.width <= SIDE_BY_SIDE_PIXELS
+            if small and most_new_frames > 1 and (twice := self._backend.load_twice(self._stem(1))):
+                programs[2] = twice
             name = f"{self._backend.name} {self._precision}"
             engine = Engine(name, programs, frame_format, self._graphs.padded_size, device, most_new_frames)
             if machine not in self.cached.checks_db:

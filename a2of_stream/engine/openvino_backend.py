@@ -1,5 +1,6 @@
 """OpenVINO, the back end for a CPU."""
 
+import functools
 import os
 import warnings
 from collections.abc import Sequence
@@ -16,8 +17,15 @@ from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.errors import EngineError
 
 
+@functools.cache
+def _only_core(openvino: Any) -> Any:
+    """Each core sets a stack for signals. Dropping cores out of order leaves a freed one, and Ctrl-C then crashes."""
+    return openvino.Core()
+
+
 class OpenVinoBackend(Backend):
     name = "openvino"
+    _threads: int  # as many as it chose for the graphs that are loaded
 
     def __init__(self, settings: EngineSettings) -> None:
         super().__init__(settings)
@@ -26,7 +34,7 @@ class OpenVinoBackend(Backend):
             import openvino
         except ImportError as error:
             raise EngineError(str(error)) from error
-        self._openvino, self._core = openvino, openvino.Core()
+        self._openvino, self._core = openvino, _only_core(openvino)
         self.version = openvino.get_version()
         self.hardware = self._core.get_property("CPU", "FULL_DEVICE_NAME").strip()
         has_bfloat16 = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
@@ -41,14 +49,24 @@ class OpenVinoBackend(Backend):
         self._openvino.save_model(model, stem.with_suffix(".xml"), compress_to_fp16=False)
 
     def load(self, graph: nn.Module, stem: Path) -> Program:
+        model = self._compile(stem, 1, self.settings.threads or 0)
+        self._threads = model.get_property("INFERENCE_NUM_THREADS")
+        return _Requests(self._openvino, model, 1)
+
+    def load_twice(self, stem: Path) -> Program | None:
+        """Cores that share a frame wait for each other, and for each other's caches, after every small operation."""
+        return None if self._threads % 2 else _Requests(self._openvino, self._compile(stem, 2, self._threads), 2)
+
+    def _compile(self, stem: Path, streams: int, threads: int) -> Any:
         options = {
             "INFERENCE_PRECISION_HINT": "dynamic",  # as the graph has it, so that flows stay float32
             "PERFORMANCE_HINT": "LATENCY",
             "ENABLE_CPU_PINNING": False,  # producers, subscribers and other pipelines share these cores
             "ENABLE_HYPER_THREADING": True,
-            "INFERENCE_NUM_THREADS": self.settings.threads or 0,
+            "INFERENCE_NUM_THREADS": threads,
+            "NUM_STREAMS": streams,
         }
-        return _Request(self._openvino, self._core.compile_model(stem.with_suffix(".xml"), "CPU", options))
+        return self._core.compile_model(stem.with_suffix(".xml"), "CPU", options)
 
 
 class _Rewritten(nn.Module):
@@ -62,22 +80,36 @@ class _Rewritten(nn.Module):
             return tuple(x.clone() for x in self.inner(*inputs))
 
 
-class _Request(Program):
-    def __init__(self, openvino: Any, model: Any) -> None:
-        self._openvino, self._request = openvino, model.create_infer_request()
+class _Requests(Program):
+    """Each request has its own part of the outputs, and of the inputs that are larger than the model's."""
+
+    def __init__(self, openvino: Any, model: Any, count: int) -> None:
+        self._openvino, self._model = openvino, model
+        self._requests = [model.create_infer_request() for _ in range(count)]
         self.outputs = [
-            torch.from_numpy(np.zeros(tuple(port.shape), port.element_type.to_dtype())) for port in model.outputs
+            torch.from_numpy(np.zeros((count * port.shape[0], *list(port.shape)[1:]), port.element_type.to_dtype()))
+            for port in model.outputs
         ]
-        self._request.set_output_tensors(self._shared(self.outputs))
+        for part, request in enumerate(self._requests):
+            request.set_output_tensors(self._shared(self.outputs, model.outputs, part))
 
     def bind(self, inputs: Sequence[Tensor]) -> Launch:
-        shared = self._shared(inputs)
+        parts = [self._shared(inputs, self._model.inputs, part) for part in range(len(self._requests))]
 
         def launch() -> None:
-            self._request.set_input_tensors(shared)
-            self._request.infer(share_outputs=True)
+            for request, shared in zip(self._requests, parts):
+                request.set_input_tensors(shared)
+            first, *others = self._requests
+            for request in others:
+                request.start_async()
+            try:
+                first.infer(share_outputs=True)  # on this thread, which spares waking another
+            finally:
+                for request in others:
+                    request.wait()
 
         return launch
 
-    def _shared(self, tensors: Sequence[Tensor]) -> dict[int, Any]:
-        return {index: self._openvino.Tensor(x.numpy(), shared_memory=True) for index, x in enumerate(tensors)}
+    def _shared(self, tensors: Sequence[Tensor], ports: Sequence[Any], part: int) -> dict[int, Any]:
+        pieces = (x.split(port.shape[0]) for x, port in zip(tensors, ports))
+        return {n: self._openvino.Tensor(x[part % len(x)].numpy(), shared_memory=True) for n, x in enumerate(pieces)}

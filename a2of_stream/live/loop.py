@@ -138,7 +138,8 @@ def _warmed_interpolation(network: Network, config: Config, geometry: Geometry) 
     interpolation = Interpolation(network, config, geometry, config.max_events)
     blank = np.zeros(geometry.output_format.shape, np.uint8)
     interpolation.ring.push(EventBatch(make_events([1], [0], [0], [True]), 1))
-    for batch in interpolation.batches(Frame(blank, 0), Frame(blank, 2), [1]):
-        batch.images()
+    for size in interpolation.engine.batch_sizes:
+        for batch in interpolation.batches(Frame(blank, 0), Frame(blank, size + 1), range(1, size + 1)):
+            batch.images()
     interpolation.ring.clear()
     return interpolation

@@ -35,11 +35,19 @@ def engine_with(sizes, slots):
 
 @pytest.mark.parametrize(("spare_frames", "wanted"), [(0, [8, 8, 4, 2, 1]), (1, [8, 8, 7])])
 def test_batches_and_passes_give_the_frames_that_single_steps_do(spare_frames, wanted, monkeypatch):
-    monkeypatch.setattr("a2of_stream.engine.engine.SPARE_PIXELS", spare_frames * FORMAT.height * FORMAT.width)
+    monkeypatch.setattr("a2of_stream.engine.devices.Host.spare_pixels", spare_frames * FORMAT.height * FORMAT.width)
     times_us = list(range(1000, 40_000, 1700))
     (sizes, batched), (_, single) = made(engine_with([1, 2, 4, 8], 15), times_us), made(engine_with([1], 1), times_us)
     assert sizes == wanted
     assert np.abs(batched - single).max() <= 1 and np.abs(single[0] - single[-1]).max() > 50
+
+
+def test_two_threads_make_two_frames_side_by_side_and_the_same_as_one_thread():
+    times_us = list(range(5000, 40_000, 5000))
+    engines = (open_engine(load_network(), FORMAT, EngineSettings(backend="openvino", threads=n)) for n in (2, 1))
+    (sizes, paired), (single_sizes, single) = (made(engine, times_us) for engine in engines)
+    assert (sizes, single_sizes) == ([2, 2, 2, 1], [1] * 7)
+    assert np.abs(paired - single).max() <= 1 and np.abs(single[0] - single[1]).max() > 10
 
 
 @pytest.mark.parametrize("backend", ["openvino", "torch"])

@@ -1,6 +1,9 @@
 import json
 import logging
+import os
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -112,3 +115,19 @@ def test_rearranging_the_network_changes_nothing():
     folded = Graphs(network, FORMAT, "float32").pair.network
     plain, fast = (net.between(net.pair(*frames, events), events, events, tau)[0] for net in (network, folded))
     torch.testing.assert_close(fast, plain, atol=1e-3, rtol=0)
+
+
+def test_ctrl_c_still_works_after_back_ends_were_dropped_in_any_order():
+    script = """
+import gc, signal
+from a2of_stream.engine.openvino_backend import EngineSettings, OpenVinoBackend
+backends = [OpenVinoBackend(EngineSettings()) for _ in range(3)]
+while backends:
+    del backends[0]
+    gc.collect()
+signal.signal(signal.SIGINT, lambda *_: print("handled"))
+signal.raise_signal(signal.SIGINT)
+"""
+    # Freed memory is returned to the system at once, so that its use is a crash.
+    environment = os.environ | {"MALLOC_MMAP_THRESHOLD_": "4096"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == "handled\n"
