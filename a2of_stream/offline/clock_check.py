@@ -43,10 +43,10 @@ def on_one_clock(
 
 
 def _followed(recording: Recording, follower: "DriftFollower") -> Iterator[Packet]:
-    from a2of_stream.sync.offset import with_changing_offset
+    from a2of_stream.sync.offset import with_offset
 
     first_us, told = None, False
-    for packet in with_changing_offset(recorded_packets(recording), follower.see):
+    for packet in with_offset(recorded_packets(recording), follower.see):
         if isinstance(packet, Frame):
             first_us = packet.t_us if first_us is None else first_us
             if follower.following and not told:

@@ -185,13 +185,11 @@ def _evidence_for(pairs: list[Pair], stride: int) -> Evidence:
     return Evidence(interval_us, -REACH_INTERVALS * interval_us, REACH_INTERVALS * interval_us)
 
 
-def with_offset(packets: Iterable[Packet], offset_us: int) -> Iterator[Packet]:
-    """A recording's packets with the offset added to the frames, each of which again follows its events at once."""
-    return with_changing_offset(packets, lambda _: offset_us)
+def with_offset(packets: Iterable[Packet], offset_at: Callable[[Packet], int]) -> Iterator[Packet]:
+    """A recording's packets with an offset added to the frames, each of which again follows its events at once.
 
-
-def with_changing_offset(packets: Iterable[Packet], offset_at: Callable[[Packet], int]) -> Iterator[Packet]:
-    """As `with_offset`. `offset_at` is shown every packet, in its first order."""
+    `offset_at` is shown every packet, in its first order.
+    """
     frames, others = deque[Frame | Break](), deque[Packet]()
     read_us = sent_us = stamp_us = -math.inf
     for packet in packets:

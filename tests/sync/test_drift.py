@@ -7,7 +7,7 @@ import pytest
 from a2of_stream.records import REORDER_US, EventBatch, Frame
 from a2of_stream.sources.recordings.merge import merge_by_time
 from a2of_stream.sync.drift import DriftFollower
-from a2of_stream.sync.offset import find_offset, with_changing_offset
+from a2of_stream.sync.offset import find_offset, with_offset
 from tests.sync.rig import INTERVAL_US, recording
 
 
@@ -22,7 +22,7 @@ def followed(frames, late=0.0, drift_ppm=0.0, jump_at=np.inf, stride=1, **detail
         return merge_by_time(stamped, (p for p in recording(frames, **details) if isinstance(p, EventBatch)))
 
     follower = DriftFollower(find_offset(read(), stride=stride), stride=stride)
-    return follower, with_changing_offset(read(), follower.see)
+    return follower, with_offset(read(), follower.see)
 
 
 def errors(packets, stride=1):
@@ -89,5 +89,5 @@ def test_equal_packets_give_equal_times_in_bounded_memory():
 
 def test_frames_that_outlast_the_events_are_not_held():
     packets = (p for p in recording(10**9) if isinstance(p, Frame) or p.until_us < 5 * INTERVAL_US)
-    moved = with_changing_offset(packets, lambda _: 2 * INTERVAL_US)
+    moved = with_offset(packets, lambda _: 2 * INTERVAL_US)
     assert [p.t_us // INTERVAL_US for p in islice(moved, 24) if isinstance(p, Frame)] == list(range(2, 22))

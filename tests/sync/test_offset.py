@@ -111,7 +111,7 @@ def test_moved_frames_follow_their_events_at_once(offset_us, steps_us, batches_p
     for index, until_us in enumerate(itertools.accumulate(steps_us)):
         packets.append(EventBatch(no_events(), until_us))
         packets += [Frame(None, until_us - REORDER_US - 1), Break("gap")] * (index % batches_per_frame == 0)
-    moved = list(with_offset(packets, offset_us))
+    moved = list(with_offset(packets, lambda _: offset_us))
     batches = [packet for packet in packets if isinstance(packet, EventBatch)]
     assert [packet for packet in moved if isinstance(packet, EventBatch)] == batches
     frames = [packet for packet in moved if not isinstance(packet, EventBatch)]
@@ -125,7 +125,7 @@ def test_moved_frames_follow_their_events_at_once(offset_us, steps_us, batches_p
 def real_offset(packets, stride, added_us=0):
     count = itertools.count()
     kept = (packet for packet in packets if not isinstance(packet, Frame) or next(count) % stride == 0)
-    return find_offset(with_offset(kept, added_us), stride=stride)
+    return find_offset(with_offset(kept, lambda _: added_us), stride=stride)
 
 
 @pytest.mark.parametrize(
