@@ -24,6 +24,10 @@ class Program(ABC):
     def bind(self, inputs: Sequence[Tensor]) -> Launch:
         """The launch reads `inputs` where they lie. On a GPU it only queues work on the current stream."""
 
+    def twice(self) -> "Program | None":
+        """A batch of two from this graph for one, if running it twice side by side is faster."""
+        return None
+
 
 class Backend(ABC):
     """Creating one raises `EngineError` if this machine cannot even build for it."""
@@ -44,10 +48,6 @@ class Backend(ABC):
 
     @abstractmethod
     def load(self, graph: nn.Module, stem: Path) -> Program: ...
-
-    def load_twice(self, stem: Path) -> Program | None:
-        """A batch of two from the graph for one, if running that twice side by side is faster."""
-        return None
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

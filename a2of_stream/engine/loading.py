@@ -132,7 +132,7 @@ class _Build:
             self.ensure_built()
             programs = {n: self._backend.load(self._graph(n), self._stem(n)) for n in self._sizes}
             small = frame_format.height * frame_format.width <= SIDE_BY_SIDE_PIXELS
-            if small and most_new_frames > 1 and (twice := self._backend.load_twice(self._stem(1))):
+            if small and most_new_frames > 1 and (twice := programs[1].twice()):
                 programs[2] = twice
             name = f"{self._backend.name} {self._precision}"
             engine = Engine(name, programs, frame_format, self._graphs.padded_size, device, most_new_frames)

@@ -3,7 +3,7 @@
 import functools
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,6 @@ def _only_core(openvino: Any) -> Any:
 
 class OpenVinoBackend(Backend):
     name = "openvino"
-    _threads: int  # as many as it chose for the graphs that are loaded
 
     def __init__(self, settings: EngineSettings) -> None:
         super().__init__(settings)
@@ -49,13 +48,7 @@ class OpenVinoBackend(Backend):
         self._openvino.save_model(model, stem.with_suffix(".xml"), compress_to_fp16=False)
 
     def load(self, graph: nn.Module, stem: Path) -> Program:
-        model = self._compile(stem, 1, self.settings.threads or 0)
-        self._threads = model.get_property("INFERENCE_NUM_THREADS")
-        return _Requests(self._openvino, model, 1)
-
-    def load_twice(self, stem: Path) -> Program | None:
-        """Cores that share a frame wait for each other, and for each other's caches, after every small operation."""
-        return None if self._threads % 2 else _Requests(self._openvino, self._compile(stem, 2, self._threads), 2)
+        return _Requests(self._openvino, functools.partial(self._compile, stem), 1, self.settings.threads or 0)
 
     def _compile(self, stem: Path, streams: int, threads: int) -> Any:
         options = {
@@ -83,8 +76,9 @@ class _Rewritten(nn.Module):
 class _Requests(Program):
     """Each request has its own part of the outputs, and of the inputs that are larger than the model's."""
 
-    def __init__(self, openvino: Any, model: Any, count: int) -> None:
-        self._openvino, self._model = openvino, model
+    def __init__(self, openvino: Any, compile_model: Callable[[int, int], Any], count: int, threads: int) -> None:
+        model = compile_model(count, threads)
+        self._openvino, self._compile, self._model = openvino, compile_model, model
         self._requests = [model.create_infer_request() for _ in range(count)]
         self.outputs = [
             torch.from_numpy(np.zeros((count * port.shape[0], *list(port.shape)[1:]), port.element_type.to_dtype()))
@@ -109,6 +103,11 @@ class _Requests(Program):
                     request.wait()
 
         return launch
+
+    def twice(self) -> Program | None:
+        """Cores that share a frame wait for each other, and for each other's caches, after every small operation."""
+        threads = self._model.get_property("INFERENCE_NUM_THREADS")
+        return None if threads % 2 else _Requests(self._openvino, self._compile, 2, threads)
 
     def _shared(self, tensors: Sequence[Tensor], ports: Sequence[Any], part: int) -> dict[int, Any]:
         pieces = (x.split(port.shape[0]) for x, port in zip(tensors, ports))
