@@ -123,6 +123,7 @@ def test_refusals_take_two_lines_at_most_and_exit_with_2(tmp_path, capfd):
 
 def test_a_subscriber_and_a_producer_do_without_torch():
     imports = (
-        "from a2of_stream import Subscriber, open_recording; import a2of_stream.capture.producer, a2of_stream.config"
+        "from a2of_stream import Subscriber, open_recording; "
+        "import a2of_stream.capture.producer, a2of_stream.config, a2of_stream.live.cameras"
     )
     subprocess.run([sys.executable, "-c", f"import sys; {imports}; assert 'torch' not in sys.modules"], check=True)
