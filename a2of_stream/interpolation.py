@@ -21,10 +21,17 @@ def configured_network(settings: Processing) -> A2OF:
 
 class Interpolation:
     def __init__(
-        self, network: Network, settings: Processing, geometry: Geometry, max_events: int = OFFLINE_MAX_EVENTS
+        self,
+        network: Network,
+        settings: Processing,
+        geometry: Geometry,
+        max_events: int = OFFLINE_MAX_EVENTS,
+        overlap: bool = False,
     ) -> None:
         most_new_frames = settings.frames_per_pair - 1 if settings.frames_per_pair else MAX_SLOTS
-        self.engine = open_engine(network, geometry.output_format, settings.engine, most_new_frames)
+        self.engine = open_engine(network, geometry.output_format, settings.engine, most_new_frames, overlap)
+        # Batches and captured frames that may wait for the engine, which then never waits for us.
+        self.in_flight = 4 + 2 * self.engine.pairs_at_once
         device, event_map = self.engine.device, geometry.event_map
         self.ring = (
             EventRing(device, max_events) if event_map is None else MappedEventRing(event_map, device, max_events)

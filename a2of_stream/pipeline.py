@@ -18,8 +18,6 @@ if TYPE_CHECKING:  # they import torch, which bad input should not have to wait 
     from a2of_stream.engine.engine import Batch
     from a2of_stream.interpolation import Interpolation
 
-IN_FLIGHT = 6  # batches and captured frames that may wait for a GPU, which then never waits for us
-
 
 class _Making(NamedTuple):
     batch: "Batch"
@@ -72,7 +70,7 @@ class Pipeline:
         with_flow = self.publisher is not None and self.publisher.wants_flow
         for batch in self.interpolation.batches(pair.first, pair.second, times_us, with_flow):
             self._outbox.append(_Making(batch, pair.degraded if batch.all_events else "events overrun"))
-            self.deliver(IN_FLIGHT)
+            self.deliver(patient=True)
         return len(times_us)
 
     def pass_on(self, pair: Pair, stand_in: bool = False) -> None:
@@ -86,8 +84,9 @@ class Pipeline:
         elif stand_in:
             self._outbox.append(replace(pair.second, degraded="off the grid"))
 
-    def deliver(self, keep: int = 0) -> None:
-        """Send what is ready, in order, and wait until no more than `keep` items are not."""
+    def deliver(self, patient: bool = False) -> None:
+        """Send all in order. With `patient`, leave as much of what is not ready as keeps the engine busy."""
+        keep = self.interpolation.in_flight if patient and self.interpolation else 0
         while self._outbox:
             item = self._outbox[0]
             if isinstance(item, _Making) and len(self._outbox) <= keep and not item.batch.download.arrived():

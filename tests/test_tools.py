@@ -27,4 +27,4 @@ def test_the_benchmark_gives_its_rows():
     options = ["--sizes=64x48", "--factors=3", "--seconds=0.1", "--set=engine.backend=torch", "--json"]
     (quiet, dense) = map(json.loads, tool("benchmark.py", "--tables", "throughput", *options).stdout.splitlines())
     assert (quiet["events"], dense["events"], dense["size"]) == ("quiet", "dense", "64×48 grey")
-    assert min(quiet["new frames/s"], quiet["to a subscriber"], quiet["peak MB"]) > 0
+    assert min(quiet["new frames/s"], quiet["to a subscriber"], quiet["singly"], quiet["peak MB"]) > 0

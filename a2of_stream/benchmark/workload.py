@@ -26,14 +26,14 @@ class Workload:
         parts = np.split(events, range(BATCH_EVENTS, count, BATCH_EVENTS))
         self.batches = [EventBatch(part, int(part["t_us"][-1])) for part in parts]
 
-    def packets(self, seconds: float) -> Iterator[Packet]:
-        """Pair after pair, until `seconds` have passed since the first was asked for."""
+    def packets(self, seconds: float, multiple: int = 1) -> Iterator[Packet]:
+        """Pairs, a `multiple` at a time, until `seconds` have passed since the first was asked for."""
         end_s = time.monotonic() + seconds
         yield self.frames[0]
         for pair in itertools.count(1):
             yield from (later(batch, (pair - 1) * INTERVAL_US) for batch in self.batches)
             yield Frame(self.frames[pair % 2].image, pair * INTERVAL_US)
-            if time.monotonic() > end_s:
+            if time.monotonic() > end_s and pair % multiple == 0:
                 return
 
 

@@ -49,6 +49,10 @@ class Backend(ABC):
     @abstractmethod
     def load(self, graph: nn.Module, stem: Path) -> Program: ...
 
+    def divided(self, most: int) -> "list[Backend]":
+        """Up to `most` back ends with an equal share of this one's hardware, if they make more frames that way."""
+        return [self]
+
 
 def import_extra(module: str, extra: str) -> ModuleType:
     try:

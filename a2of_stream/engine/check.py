@@ -10,6 +10,7 @@ from torch import Tensor
 
 from a2of_stream.engine.engine import Engine
 from a2of_stream.engine.graphs import Graphs
+from a2of_stream.engine.lanes import Lanes
 from a2of_stream.records import Frame, FrameFormat, Image
 
 LEAST_PSNR_DB = 50.0
@@ -41,7 +42,7 @@ class _SlidingTexture:
         return True
 
 
-def psnr_against_torch_db(engine: Engine, reference: Graphs) -> float:
+def psnr_against_torch_db(engine: Engine | Lanes, reference: Graphs) -> float:
     """The worst figure over every batch size."""
     scene, worst_error = _SlidingTexture(engine.frame_format), 1e-3
     frames = [Frame(scene.image(t_us), t_us) for t_us in (0, _INTERVAL_US)]

@@ -50,6 +50,8 @@ class Batch:
 
 
 class Engine:
+    pairs_at_once = 1
+
     def __init__(
         self,
         name: str,
@@ -58,16 +60,17 @@ class Engine:
         padded_size: tuple[int, int],
         device: str,
         most_new_frames: int,
+        slots_bytes: int = SLOTS_BYTES,
     ) -> None:
         """One pass over a pair's events serves up to `most_new_frames`, memory allowing. More take further passes."""
-        self.name, self.frame_format, self.device = name, frame_format, device
+        self.name, self.frame_format, self.padded_size, self.device = name, frame_format, padded_size, device
         self.batch_sizes = sorted(set(programs) - {PAIR}, reverse=True)
         self._programs = programs
         self._mover = Host() if device == "cpu" else Cuda()
         slot_bytes = 4 * 4 * padded_size[0] * padded_size[1]
         largest = self.batch_sizes[0]
         self._slots = max(
-            min(most_new_frames + -most_new_frames % largest, MAX_SLOTS, SLOTS_BYTES // slot_bytes), largest
+            min(most_new_frames + -most_new_frames % largest, MAX_SLOTS, slots_bytes // slot_bytes), largest
         )
         self._frames = [torch.zeros(frame_format, dtype=torch.uint8, device=device) for _ in range(2)]
         self._tensors = torch.zeros(1 + self._slots, 4, *padded_size, device=device)
@@ -82,10 +85,9 @@ class Engine:
     ) -> Iterator[Batch]:
         """`times_us` rise, and lie strictly between the frames' own."""
         t0_us, t1_us = frame0.t_us, frame1.t_us
-        for first in range(0, len(times_us), self._slots):
-            cuts_us = times_us[first : first + self._slots]
+        for number, cuts_us in enumerate(self.passes(times_us)):
             all_events = fill(self._tensors[: 1 + len(cuts_us)], t0_us, t1_us, cuts_us)
-            if first == 0:
+            if number == 0:
                 self._upload(frame0, frame1)
                 self._pair()
             taus = np.clip([(t_us - t0_us) / (t1_us - t0_us) for t_us in cuts_us], _TAU_MARGIN, 1 - _TAU_MARGIN)
@@ -96,7 +98,11 @@ class Engine:
                 levels, flows, means = self._programs[size].outputs
                 outputs = [levels, means, flows][: 3 if with_flow else 2]
                 download = self._mover.download([x[: len(wanted_us)] for x in outputs])
-                yield Batch(wanted_us, all_events, download, self.frame_format, self._tensors.shape[2])
+                yield Batch(wanted_us, all_events, download, self.frame_format, self.padded_size[0])
+
+    def passes(self, times_us: Sequence[int]) -> list[Sequence[int]]:
+        """The times that each pass over the events serves."""
+        return [times_us[first : first + self._slots] for first in range(0, len(times_us), self._slots)]
 
     def _upload(self, frame0: Frame, frame1: Frame) -> None:
         if frame0 is self._uploaded:

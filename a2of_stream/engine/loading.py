@@ -3,6 +3,7 @@
 import logging
 import platform
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -10,8 +11,9 @@ import torch
 from a2of_stream.engine.backend import Backend, gpu_name
 from a2of_stream.engine.cache import CachedEngine, code_digest, weights_digest
 from a2of_stream.engine.check import LEAST_PSNR_DB, psnr_against_torch_db
-from a2of_stream.engine.engine import MAX_SLOTS, PAIR, Engine
+from a2of_stream.engine.engine import MAX_SLOTS, PAIR, SLOTS_BYTES, Engine
 from a2of_stream.engine.graphs import Graphs
+from a2of_stream.engine.lanes import Lanes
 from a2of_stream.engine.openvino_backend import OpenVinoBackend
 from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.engine.tensorrt_backend import TensorRtBackend, TensorRtRtxBackend, TorchTensorRtBackend
@@ -24,22 +26,30 @@ GPU_BACKENDS: list[type[Backend]] = [TensorRtBackend, TensorRtRtxBackend, TorchT
 CPU_BACKENDS: list[type[Backend]] = [OpenVinoBackend, TorchBackend]
 MAX_PIXELS = 1 << 24  # an engine takes about half a kilobyte for each
 BATCH_PIXELS = 4 << 20  # a larger batch fills no more of a GPU, and only takes its memory
-SIDE_BY_SIDE_PIXELS = 1 << 20  # each copy of a graph takes memory of its own, which is too much for larger frames
+SIDE_BY_SIDE_PIXELS = 2 << 20  # in all the copies of a graph, each of which takes memory of its own
+MAX_LANES = 8
 
 log = logging.getLogger(__name__)
 
 
 def open_engine(
-    network: Network, frame_format: FrameFormat, settings: EngineSettings, most_new_frames: int = MAX_SLOTS
-) -> Engine:
-    """The fastest engine that matches torch, of those that `settings` allow."""
+    network: Network,
+    frame_format: FrameFormat,
+    settings: EngineSettings,
+    most_new_frames: int = MAX_SLOTS,
+    overlap: bool = False,
+) -> Engine | Lanes:
+    """The fastest engine that matches torch, of those that `settings` allow.
+
+    With `overlap` it makes more frames a second, if the next pairs come before the last one's frames are asked for.
+    """
     _check_size(frame_format)
     reasons = [] if torch.cuda.is_available() or settings.backend != "auto" else ["torch finds no CUDA GPU"]
     for backend, precision in _candidates(settings, reasons):
         if backend.cannot_run:
             raise InputError(f"the {backend.name} back end cannot run: {backend.cannot_run}")
         try:
-            engine = _Build(backend, precision, network, frame_format).checked_engine(most_new_frames)
+            engine = _Build(backend, precision, network, frame_format).checked_engine(most_new_frames, overlap)
         except InputError:
             raise
         except Exception as error:  # each runtime fails with types of its own
@@ -125,17 +135,12 @@ class _Build:
             self._backend.build(self._graph(size), inputs, self._stem(size))
         self.cached.seal()
 
-    def checked_engine(self, most_new_frames: int) -> Engine:
+    def checked_engine(self, most_new_frames: int, overlap: bool) -> Engine | Lanes:
         device, frame_format = self._backend.device, self._graphs.frame_format
         machine = platform.node() + (f", {gpu_name()}" if device == "cuda" else "")
         with self.cached.locked():
             self.ensure_built()
-            programs = {n: self._backend.load(self._graph(n), self._stem(n)) for n in self._sizes}
-            small = frame_format.height * frame_format.width <= SIDE_BY_SIDE_PIXELS
-            if small and most_new_frames > 1 and (twice := programs[1].twice()):
-                programs[2] = twice
-            name = f"{self._backend.name} {self._precision}"
-            engine = Engine(name, programs, frame_format, self._graphs.padded_size, device, most_new_frames)
+            engine = self._load(most_new_frames, overlap)
             if machine not in self.cached.checks_db:
                 psnr_db = psnr_against_torch_db(engine, Graphs(self._network, frame_format, "float32", device))
                 log.info("  against torch on the built-in pair: %.1f dB", psnr_db)
@@ -147,6 +152,23 @@ class _Build:
                 f"only {self.cached.checks_db[machine]} dB against torch, where {LEAST_PSNR_DB} is needed"
             )
         return engine
+
+    def _load(self, most_new_frames: int, overlap: bool) -> Engine | Lanes:
+        frame_format, padded_size = self._graphs.frame_format, self._graphs.padded_size
+        copies = max(SIDE_BY_SIDE_PIXELS // (frame_format.height * frame_format.width), 1)
+        shares = self._backend.divided(min(copies, MAX_LANES) if overlap else 1)
+
+        def load(backend: Backend) -> Engine:
+            programs = {n: backend.load(self._graph(n), self._stem(n)) for n in self._sizes}
+            if copies >= 2 * len(shares) and most_new_frames > 1 and (twice := programs[1].twice()):
+                programs[2] = twice
+            name, slots_bytes = f"{backend.name} {self._precision}", SLOTS_BYTES // len(shares)
+            return Engine(name, programs, frame_format, padded_size, backend.device, most_new_frames, slots_bytes)
+
+        if len(shares) == 1:
+            return load(self._backend)
+        with ThreadPoolExecutor(len(shares)) as threads:
+            return Lanes(list(threads.map(load, shares)))
 
     def _graph(self, size: int) -> torch.nn.Module:
         return self._graphs.pair if size == PAIR else self._graphs.between

@@ -12,7 +12,7 @@ from a2of_stream.config import Processing
 from a2of_stream.meter import STATUS_S
 from a2of_stream.offline.as_recorded import as_recorded
 from a2of_stream.offline.clock_check import on_one_clock
-from a2of_stream.pipeline import IN_FLIGHT, Pipeline
+from a2of_stream.pipeline import Pipeline
 from a2of_stream.records import Packet, Sink
 from a2of_stream.sources.recordings import Recording
 from a2of_stream.stream.files import open_output
@@ -71,7 +71,7 @@ def replay(
             stack.enter_context(publisher)
         from a2of_stream.interpolation import Interpolation, configured_network  # late: torch is slow to import
 
-        interpolation = Interpolation(configured_network(settings), settings, geometry)
+        interpolation = Interpolation(configured_network(settings), settings, geometry, overlap=True)
         if publisher:
             log.info("waiting for a subscriber at %s", publisher.endpoint)
             publisher.wait_for_subscriber()
@@ -89,7 +89,7 @@ def play(
         if pair := pipeline.pairing.take():
             pipeline.make(pair, pipeline.wanted(pair))
             pipeline.pass_on(pair)
-            pipeline.deliver(IN_FLIGHT)
+            pipeline.deliver(patient=True)
             on_frame()
         if pipeline.publisher and pipeline.meter.age_s >= STATUS_S:
             pipeline.publisher.send_status(pipeline.status("replaying"))

@@ -1,3 +1,6 @@
+import threading
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -6,6 +9,7 @@ import torch.nn.functional as F
 from a2of_stream.engine.cpu_rewrites import CpuRewrites
 from a2of_stream.engine.engine import PAIR, Engine
 from a2of_stream.engine.graphs import Graphs
+from a2of_stream.engine.lanes import Lanes
 from a2of_stream.engine.loading import open_engine
 from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.engine.torch_backend import _Call
@@ -48,6 +52,40 @@ def test_two_threads_make_two_frames_side_by_side_and_the_same_as_one_thread():
     (sizes, paired), (single_sizes, single) = (made(engine, times_us) for engine in engines)
     assert (sizes, single_sizes) == ([2, 2, 2, 1], [1] * 7)
     assert np.abs(paired - single).max() <= 1 and np.abs(single[0] - single[1]).max() > 10
+
+
+def test_overlapping_pairs_have_the_frames_and_flows_of_single_ones():
+    def stream(engine):
+        """The ring changes under the pairs that are still being made, and some pairs need several passes."""
+        ring, random, scene, batches = EventRing(), np.random.default_rng(1), Scene(FORMAT), []
+        frames = [Frame(scene.image(t_us), t_us) for t_us in range(0, 400_000, 40_000)]
+        for first, second in pairwise(frames):
+            ring.clear()
+            t_us = np.sort(random.integers(first.t_us, second.t_us, 2000))
+            ring.push(EventBatch(make_events(t_us, *(random.integers(0, top, 2000) for top in (64, 48, 2))), t_us[-1]))
+            times_us = range(first.t_us + 1000, second.t_us, random.integers(3000, 40_000))
+            batches += engine.interpolate(first, second, times_us, ring.fill, with_flow=True)
+        return [np.array(x, float) for x in zip(*(x for b in batches for x in zip(b.times_us, b.images(), b.flows())))]
+
+    lanes = open_engine(load_network(), FORMAT, EngineSettings(backend="openvino", threads=2), 2, overlap=True)
+    single = open_engine(load_network(), FORMAT, EngineSettings(backend="openvino", threads=1), overlap=True)
+    assert (lanes.pairs_at_once, single.pairs_at_once) == (2, 1)
+    for overlapped, wanted in zip(stream(lanes), stream(single), strict=True):
+        assert len(wanted) > 18 and np.array_equal(overlapped, wanted)
+
+
+def test_lanes_work_at_once_and_outlive_errors():
+    engines, meeting = [engine_with([1], 1) for _ in range(2)], threading.Barrier(2, timeout=60)
+    lanes = Lanes(engines)
+    for _ in engines:
+        with pytest.raises(ZeroDivisionError):
+            next(lanes.interpolate(*FRAMES, [9], lambda *_: 1 / 0))
+    for engine in engines:
+        engine._pair = meeting.wait
+    assert made(lanes, [9, 99])[0] == [1, 1]
+    meeting.abort()
+    with pytest.raises(threading.BrokenBarrierError):
+        made(lanes, [9])
 
 
 @pytest.mark.parametrize("backend", ["openvino", "torch"])

@@ -1,0 +1,62 @@
+"""Several pairs at once, on an engine each. Cores that share a pair would spend much of their time waiting."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from queue import SimpleQueue
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from a2of_stream.engine.devices import Download
+from a2of_stream.engine.engine import Batch, Engine, Fill
+from a2of_stream.records import Frame
+
+
+class _Pending(Download):
+    def __init__(self, made: Future[list[NDArray]]) -> None:
+        self._made = made
+
+    def arrived(self) -> bool:
+        return self._made.done()
+
+    def wait(self) -> list[NDArray]:
+        return self._made.result()
+
+
+class Lanes:
+    """Stands in for an `Engine` where the rate counts and the delay does not. Each pass is one batch."""
+
+    def __init__(self, engines: Sequence[Engine]) -> None:
+        self._first = first = engines[0]
+        self.name, self.frame_format, self.device = first.name, first.frame_format, first.device
+        self.batch_sizes, self.pairs_at_once = first.batch_sizes, len(engines)
+        self._threads, self._free = ThreadPoolExecutor(len(engines), "lane"), SimpleQueue[Engine]()
+        for engine in engines:
+            self._free.put(engine)
+
+    def interpolate(
+        self, frame0: Frame, frame1: Frame, times_us: Sequence[int], fill: Fill, with_flow: bool = False
+    ) -> Iterator[Batch]:
+        """A batch comes once its events have been read, so the caller may then change the ring."""
+        for cuts_us in self._first.passes(times_us):
+            filled: Future[bool] = Future()
+            made = self._threads.submit(self._make, frame0, frame1, cuts_us, fill, with_flow, filled)
+            wait(list[Future]([filled, made]), return_when=FIRST_COMPLETED)
+            if not filled.done():
+                made.result()  # raises what `fill` did
+            yield Batch(cuts_us, filled.result(), _Pending(made), self.frame_format, self._first.padded_size[0])
+
+    def _make(
+        self, frame0: Frame, frame1: Frame, times_us: Sequence[int], fill: Fill, with_flow: bool, filled: Future[bool]
+    ) -> list[NDArray]:
+        def fill_and_tell(out: Tensor, t0_us: int, t1_us: int, cuts_us: Sequence[int]) -> bool:
+            filled.set_result(fill(out, t0_us, t1_us, cuts_us))
+            return filled.result()
+
+        engine = self._free.get()
+        try:
+            batches = engine.interpolate(frame0, frame1, times_us, fill_and_tell, with_flow)
+            return [np.concatenate(parts) for parts in zip(*(batch.download.wait() for batch in batches))]
+        finally:
+            self._free.put(engine)
