@@ -21,19 +21,25 @@ def _log1p(x: Tensor) -> Tensor:
     return 24 * (root - 1) / (1 + root + 4 * root.sqrt())
 
 
-def _pixel_shuffle(x: Tensor, factor: int) -> Tensor:
-    batch, channels, height, width = x.shape
-    if factor != 2 or channels >= 4 * VECTOR_CHANNELS:
-        return F.pixel_shuffle(x, factor)
-    cells = x.permute(0, 2, 3, 1).reshape(batch * height, width, channels // 4, 2, 2)
-    return cells.permute(2, 0, 3, 1, 4).reshape(channels // 4, batch, 2 * height, 2 * width).transpose(0, 1)
-
-
 def _along_rows(x: Tensor, kernel: Tensor, padding: int = 0) -> Tensor:
     """Convolves (B, R, W) with runs of pixels as the channels, which fills the vectors and moves nothing in memory."""
     batch, rows, _ = map(int, x.shape)
     runs = x.reshape(batch, rows, -1, int(kernel.shape[1])).permute(0, 3, 1, 2)
     return F.conv2d(runs, kernel, padding=(0, padding)).permute(0, 2, 3, 1).flatten(2)
+
+
+def _interleaved(planes: Tensor) -> Tensor:
+    """(B, 2, N) → (B, 1, 2N). A transposition would move one number at a time."""
+    run = math.gcd(int(planes.shape[2]), VECTOR_LANES // 2)
+    return _along_rows(planes, torch.eye(2 * run, dtype=planes.dtype).reshape(2 * run, run, 2, 1))
+
+
+def _pixel_shuffle(x: Tensor, factor: int) -> Tensor:
+    batch, channels, height, width = map(int, x.shape)
+    if factor != 2 or channels >= 4 * VECTOR_CHANNELS:
+        return F.pixel_shuffle(x, factor)
+    rows = _interleaved(x.reshape(-1, 2, height * width)).reshape(-1, 2, height, 2 * width)
+    return rows.transpose(1, 2).reshape(batch, channels // 4, 2 * height, 2 * width)
 
 
 def _resize_rows(x: Tensor, factor: float) -> Tensor:
@@ -84,11 +90,10 @@ def _avg_pool2d(x: Tensor, side: int, *others: Any, **options: Any) -> Tensor:
 
 
 def _grid_sample(x: Tensor, grid: Tensor, **options: Any) -> Tensor:
-    """A grid is made as two planes, and its transposition would interleave them one number at a time."""
+    """A grid is made as two planes, which have to be interleaved."""
     batch, height, width, _ = map(int, grid.shape)
-    run = math.gcd(height * width, VECTOR_LANES // 2)
-    planes, kernel = grid.permute(0, 3, 1, 2).reshape(batch, 2, -1), torch.eye(2 * run).reshape(2 * run, run, 2, 1)
-    return F.grid_sample(x, _along_rows(planes, kernel).reshape(batch, height, width, 2), **options)
+    planes = grid.permute(0, 3, 1, 2).reshape(batch, 2, -1)
+    return F.grid_sample(x, _interleaved(planes).reshape(batch, height, width, 2), **options)
 
 
 _REWRITES: dict[object, Callable[..., Tensor]] = {
