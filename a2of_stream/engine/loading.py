@@ -160,7 +160,7 @@ class _Build:
 
         def load(backend: Backend) -> Engine:
             programs = {n: backend.load(self._graph(n), self._stem(n)) for n in self._sizes}
-            if copies >= 2 * len(shares) and most_new_frames > 1 and (twice := programs[1].twice()):
+            if copies > len(shares) == 1 and most_new_frames > 1 and (twice := programs[1].twice()):
                 programs[2] = twice
             name, slots_bytes = f"{backend.name} {self._precision}", SLOTS_BYTES // len(shares)
             return Engine(name, programs, frame_format, padded_size, backend.device, most_new_frames, slots_bytes)
