@@ -3,6 +3,7 @@
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from a2of_stream.records import FrameFormat
 from a2of_stream.stream.subscriber import Subscriber
 
 WARM_UP_US = 1_000_000
+STAGES = ("capture", "pairing", "engine", "publish")  # as the status has them
 
 
 def measure(
@@ -29,7 +31,10 @@ def measure(
                 with Subscriber(endpoint, timeout_s=1800) as subscriber:
                     duration = str(seconds + WARM_UP_US / 1e6)
                     process = start_command(["run", "--config", "simulator.yaml", "--duration", duration], settings)
-                    frames = [(f.t_us, f.interpolated, time.time_ns() // 1000 - f.unix_us) for f in subscriber]
+                    frames, stages_ms = [], []
+                    for frame in subscriber:
+                        frames.append((frame.t_us, frame.interpolated, time.time_ns() // 1000 - frame.unix_us))
+                        stages_ms += [subscriber.status["delays_ms"]] if subscriber.status else []
                 peak_mb = peak_mb_at_end(process)
             t_us, is_new, delay_us = np.array([frame for frame in frames if frame[0] >= frames[0][0] + WARM_UP_US]).T
             p50_us, p99_us = np.percentile(delay_us[is_new == 0], [50, 99])
@@ -41,5 +46,6 @@ def measure(
                 "of those asked for": f"{is_new.sum() / max(1, (len(t_us) - is_new.sum() - 1) * (factor - 1)):.0%}",
                 "p50 ms": round(p50_us / 1e3, 1),
                 "p99 ms": round(p99_us / 1e3, 1),
+                **{f"{stage} ms": round(median(ms[stage] for ms in stages_ms), 1) for stage in STAGES},
                 "peak MB": peak_mb,
             }
