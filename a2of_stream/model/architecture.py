@@ -14,7 +14,7 @@ class Architecture(Settings):
     network: Literal["realtime", "paper"] = "realtime"
     masks: Masks = "anisotropic"  # a share of the motion for each axis, one for both, or simply τ
     pwc: PwcSize | None = None  # `realtime` takes the small one unless told; `paper` takes none, and IFNet starts cold
-    fusion: Literal["full", "light"] = "full"  # `light` has smaller kernels in the last stage of `realtime`
+    fusion: Literal["full", "light", "slim"] = "full"  # the size of the last stages of `realtime`, falling
     width: float = Field(default=1.0, ge=0.125, le=2)  # scales the channels of `paper`
 
     @model_validator(mode="after")

@@ -15,6 +15,9 @@ from a2of_stream.model.motion import adjusted_flows, leaves_frame, lucas_kanade,
 from a2of_stream.model.network import A2OF, Estimate
 from a2of_stream.model.pwc import Level, PwcNet
 
+# The reach of the kernels in the fine flow step and in the fusion, and the channels of the fusion's coarse level.
+_LAST_STAGES = {"full": (1, 1, 48), "light": (1, 0, 48), "slim": (0, 0, 32)}
+
 
 def contrast_steps(log_change: Tensor, counts: Tensor) -> Tensor:
     """Fit the sensor's ON and OFF steps to one pair: change ≈ on·ON − off·OFF, pulled toward 0.2."""
@@ -76,10 +79,11 @@ class _FlowStep(nn.Module):
     One step brings the two ends onto each other, and the other brings both onto the brightness that the events tell.
     """
 
-    def __init__(self, stride: int, notes: int = 0) -> None:
+    def __init__(self, stride: int, notes: int = 0, reach: int = 1) -> None:
         super().__init__()
         self.stride = stride
-        self.net, self.out = UNet(14, 32, 48, 2, hint=32, side=4 + notes), Head(32, 4, 2)
+        self.net = UNet(14, 32, 48, 2, hint=32, side=4 + notes, down_reach=reach)
+        self.out = Head(32, 4, 2, 1 + 2 * reach)
         self.gates = Head(32, 2, kernel=1)
 
     def forward(
@@ -107,9 +111,9 @@ class RealtimeA2OF(A2OF):
         super().__init__(architecture or Architecture())
         self.flow = PwcNet(self.architecture.pwc or "small")
         self.mask = _Mask(self.architecture)
-        self.coarse, self.fine = _FlowStep(4), _FlowStep(2, notes=2)
-        reach = int(self.architecture.fusion == "full")
-        self.refine, self.refine_out = UNet(16, 32, 48, 2, hint=32, down_reach=reach), Head(32, 6, 2, 1 + 2 * reach)
+        fine_reach, reach, deep = _LAST_STAGES[self.architecture.fusion]
+        self.coarse, self.fine = _FlowStep(4), _FlowStep(2, notes=2, reach=fine_reach)
+        self.refine, self.refine_out = UNet(16, 32, deep, 2, hint=32, down_reach=reach), Head(32, 6, 2, 1 + 2 * reach)
 
     def pair_with_levels(self, i0: Tensor, i1: Tensor, whole: Tensor) -> tuple[tuple[Tensor, ...], list[Level]]:
         ends = torch.cat([luma(i0), luma(i1)], 1)

@@ -12,7 +12,7 @@ from a2of_stream.model.weights import SHIPPED_WEIGHTS, build_network, choose_wei
 from a2of_stream.records import FrameFormat
 
 ARCHITECTURES = {
-    "realtime": Architecture(masks="scalar"),
+    "realtime": Architecture(masks="scalar", fusion="slim"),
     "realtime with the published PWC-Net": Architecture(pwc="published", fusion="light"),
     "paper": Architecture(network="paper", width=0.125),
     "paper with PWC-Net": Architecture(network="paper", width=0.125, pwc="small", masks="linear"),
@@ -75,11 +75,22 @@ def test_paper_without_weights_is_an_error(tmp_path):
     assert choose_weights("paper", tmp_path / "w") == choose_weights("realtime", tmp_path / "w") == tmp_path / "w"
 
 
-def test_a_file_that_names_no_fusion_has_the_full_one(tmp_path):
+@pytest.mark.parametrize(("fusion", "down", "out"), [("", 4, 3), (',"fusion":"light"', 2, 1)])
+def test_weights_of_the_larger_sizes_open_whole(fusion, down, out, tmp_path):
+    kernels = {
+        "fine.net.down.0": (48, 32, 4, 4),
+        "fine.out.0": (16, 32, 3, 3),
+        "refine.down.0": (48, 32, down, down),
+        "refine.hint": (48, 32, 1, 1),
+        "refine.middle.0.conv": (48, 48, 3, 3),
+        "refine.middle.1.conv": (48, 48, 3, 3),
+        "refine.up.0": (128, 48, 1, 1),
+        "refine_out.0": (24, 32, out, out),
+    }
     tensors = load_file(SHIPPED_WEIGHTS)
-    tensors["refine.down.0.weight"] = torch.rand(48, 32, 4, 4)
-    tensors["refine_out.0.weight"] = torch.rand(24, 32, 3, 3)
-    architecture = '{"network":"realtime","masks":"anisotropic","pwc":null,"width":1.0}'
+    for name, shape in kernels.items():
+        tensors |= {f"{name}.weight": torch.rand(shape), f"{name}.bias": torch.rand(shape[0])}
+    architecture = '{"network":"realtime","masks":"anisotropic","pwc":null,"width":1.0' + fusion + "}"
     save_file(tensors, tmp_path / "w", {"format_version": "1", "architecture": architecture})
     loaded = load_network(tmp_path / "w").state_dict()
     assert all(torch.equal(loaded[name], tensor) for name, tensor in tensors.items())
