@@ -2,7 +2,7 @@
 #   python tools/train.py --config configs/train/realtime.yaml --set data.photos=FOLDER
 output: runs/realtime
 architecture:
-  fusion: light
+  fusion: slim
 data:
   photos:
   scenes: 3000  # 4 GB on disk
