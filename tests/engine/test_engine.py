@@ -81,7 +81,7 @@ def test_lanes_work_at_once_and_outlive_errors():
         with pytest.raises(ZeroDivisionError):
             next(lanes.interpolate(*FRAMES, [9], lambda *_: 1 / 0))
     for engine in engines:
-        engine._pair = meeting.wait
+        engine._pair = lambda pair=engine._pair: (meeting.wait(), pair())
     assert made(lanes, [9, 99])[0] == [1, 1]
     meeting.abort()
     with pytest.raises(threading.BrokenBarrierError):
