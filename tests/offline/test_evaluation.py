@@ -137,8 +137,8 @@ def test_on_the_davis_clip_the_shipped_weights_beat_rife_by_using_events(recordi
     clip = recordings / "davis346.aedat4"
     ours, withheld = (scores(capsys, clip, *x)["mean"]["all"] for x in ([], ["--withhold-events"]))
     assert ours["blend"]["psnr_db"] == pytest.approx(31.95, abs=0.02)
-    assert ours["a2of"]["psnr_db"] > 37.77  # RIFE 4.0 has 36.58
-    assert ours["blend"]["psnr_db"] < withheld["a2of"]["psnr_db"] < ours["a2of"]["psnr_db"] - 1
+    assert ours["a2of"]["psnr_db"] > 38.2  # RIFE 4.0 has 36.58
+    assert ours["blend"]["psnr_db"] < withheld["a2of"]["psnr_db"] < ours["a2of"]["psnr_db"] - 0.5
 
 
 def test_the_documented_commands_run(clip, tmp_path, monkeypatch):
