@@ -49,9 +49,9 @@ class Backend(ABC):
     @abstractmethod
     def load(self, graph: nn.Module, stem: Path) -> Program: ...
 
-    def divided(self, most: int) -> "list[Backend]":
-        """Up to `most` back ends with an equal share of this one's hardware, if they make more frames that way."""
-        return [self]
+    def divided(self, most: int) -> "tuple[int, Backend]":
+        """Into how many equal shares of its hardware, up to `most`, it is best divided, and a back end for one."""
+        return 1, self
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

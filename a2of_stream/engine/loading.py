@@ -154,21 +154,23 @@ class _Build:
         return engine
 
     def _load(self, most_new_frames: int, overlap: bool) -> Engine | Lanes:
-        frame_format, padded_size = self._graphs.frame_format, self._graphs.padded_size
-        copies = max(SIDE_BY_SIDE_PIXELS // (frame_format.height * frame_format.width), 1)
-        shares = self._backend.divided(min(copies, MAX_LANES) if overlap else 1)
+        height, width, _ = self._graphs.frame_format
+        copies = max(SIDE_BY_SIDE_PIXELS // (height * width), 1)
+        lanes, share = self._backend.divided(min(copies, MAX_LANES)) if overlap else (1, self._backend)
+        if lanes == 1:
+            return self._engine(self._backend, most_new_frames, SLOTS_BYTES, twice=copies > 1 and most_new_frames > 1)
+        with ThreadPoolExecutor(lanes) as threads:
+            loading = [threads.submit(self._engine, share, most_new_frames, SLOTS_BYTES // lanes) for _ in range(lanes)]
+        return Lanes([engine.result() for engine in loading])
 
-        def load(backend: Backend) -> Engine:
-            programs = {n: backend.load(self._graph(n), self._stem(n)) for n in self._sizes}
-            if copies > len(shares) == 1 and most_new_frames > 1 and (twice := programs[1].twice()):
-                programs[2] = twice
-            name, slots_bytes = f"{backend.name} {self._precision}", SLOTS_BYTES // len(shares)
-            return Engine(name, programs, frame_format, padded_size, backend.device, most_new_frames, slots_bytes)
-
-        if len(shares) == 1:
-            return load(self._backend)
-        with ThreadPoolExecutor(len(shares)) as threads:
-            return Lanes(list(threads.map(load, shares)))
+    def _engine(self, backend: Backend, most_new_frames: int, slots_bytes: int, twice: bool = False) -> Engine:
+        programs = {n: backend.load(self._graph(n), self._stem(n)) for n in self._sizes}
+        if twice and (doubled := programs[1].twice()):
+            programs[2] = doubled
+        name, frame_format = f"{backend.name} {self._precision}", self._graphs.frame_format
+        return Engine(
+            name, programs, frame_format, self._graphs.padded_size, backend.device, most_new_frames, slots_bytes
+        )
 
     def _graph(self, size: int) -> torch.nn.Module:
         return self._graphs.pair if size == PAIR else self._graphs.between

@@ -50,11 +50,11 @@ class OpenVinoBackend(Backend):
     def load(self, graph: nn.Module, stem: Path) -> Program:
         return _Requests(self._openvino, functools.partial(self._compile, stem), 1, self.settings.threads or 0)
 
-    def divided(self, most: int) -> list[Backend]:
+    def divided(self, most: int) -> tuple[int, Backend]:
         _, cores = self._core.get_property("CPU", "RANGE_FOR_STREAMS")
         threads = min(self.settings.threads or cores, cores)
         count = max(count for count in range(1, most + 1) if threads % count == 0)
-        return [OpenVinoBackend(self.settings.model_copy(update={"threads": threads // count}))] * count
+        return count, OpenVinoBackend(self.settings.model_copy(update={"threads": threads // count}))
 
     def _compile(self, stem: Path, streams: int, threads: int) -> Any:
         options = {
