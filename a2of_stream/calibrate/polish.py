@@ -30,7 +30,7 @@ SETTLED_PX, NEAR_PX = 0.02, 0.5  # on the grid: a step that ends a round, and a 
 MOVED_STIFFNESS = 1.0  # per px²: such a cell tells its place to about a pixel
 
 
-class Offset(NamedTuple):
+class OffsetPrior(NamedTuple):
     """What is known of the clock offset beforehand."""
 
     us: float
@@ -54,7 +54,7 @@ class Polished(NamedTuple):
     accuracy: Accuracy
 
 
-def polish(views: Views, calibration: Calibration, offset: Offset, interval_us: float) -> Polished:
+def polish(views: Views, calibration: Calibration, offset: OffsetPrior, interval_us: float) -> Polished:
     # After the map's parameters come the change of the offset, the lag, and each sample's own offset.
     jitters = np.array([UNLOCKED_JITTER if sample.after.degraded else LOCKED_JITTER for sample in views.samples])
     fitted_spreads = np.append([offset.spread_intervals, 0], jitters) + 1e-6

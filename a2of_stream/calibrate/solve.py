@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from a2of_stream.calibrate.evenness import is_even
 from a2of_stream.calibrate.first_guess import FirstGuess
 from a2of_stream.calibrate.parameters import distance_px, shared_points
-from a2of_stream.calibrate.polish import Accuracy, Offset, polish
+from a2of_stream.calibrate.polish import Accuracy, OffsetPrior, polish
 from a2of_stream.calibrate.refine import Fit, refine
 from a2of_stream.calibrate.samples import MARGIN_INTERVALS, Sample
 from a2of_stream.calibrate.views import Views, frame_px_per_sensor_px
@@ -54,9 +54,11 @@ def solve(samples: list[Sample], start: Calibration | None = None) -> Solution:
     fit, found_us, used = max(climbs, key=lambda climb: abs(climb[0].match), default=(None, None, samples))
     calibration = _check(fit).calibration
     if found_us is not None:
-        offset = Offset(found_us, LAG_INTERVALS, 0)
+        offset = OffsetPrior(found_us, LAG_INTERVALS, 0)
     else:
-        offset = Offset(0, 0, MARGIN_INTERVALS if any(sample.after.degraded for sample in used) else LOCKED_INTERVALS)
+        offset = OffsetPrior(
+            0, 0, MARGIN_INTERVALS if any(sample.after.degraded for sample in used) else LOCKED_INTERVALS
+        )
     best = polish(Views(used, calibration, FINE_PX), calibration, offset, interval_us)
     _check(Fit(best.calibration, best.match))
     offset_us = None if found_us is None else round(best.offset_us)
