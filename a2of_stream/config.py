@@ -4,9 +4,10 @@ import difflib
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
+from typing_extensions import Self
 
 from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.errors import InputError

@@ -5,10 +5,11 @@ the two cameras agree there. A cell on a straight edge pulls only across that ed
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import cv2
 import numpy as np
+from typing_extensions import Self
 
 from a2of_stream.calibrate.parameters import Vector, slopes
 from a2of_stream.calibrate.samples import Plane

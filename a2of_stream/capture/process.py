@@ -20,6 +20,8 @@ from a2of_stream.sources.source import SourceSettings
 OPEN_TIMEOUT_US = 60_000_000
 START_TIMEOUT_US = 10_000_000
 HEARTBEAT_TIMEOUT_US = 1_500_000
+# The empty entry is the working directory, where a user's file could shadow a library.
+_PRODUCER = "import sys; sys.path[:] = filter(None, sys.path); from a2of_stream.capture.producer import main; main()"
 
 
 class ProducerProcess:
@@ -34,7 +36,7 @@ class ProducerProcess:
         with theirs:
             handles = [theirs.fileno(), *self._memories, bell]
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "a2of_stream.capture.producer", *map(str, handles)],
+                [sys.executable, "-c", _PRODUCER, *map(str, handles)],
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
                 stdin=subprocess.DEVNULL,
                 pass_fds=handles,

@@ -93,7 +93,3 @@ def main() -> None:
     except Exception as error:
         message = str(error) if isinstance(error, ProductError) else f"{type(error).__name__}: {error}"
         _send(control, failed=redact(message), bad_input=isinstance(error, InputError))
-
-
-if __name__ == "__main__":
-    main()

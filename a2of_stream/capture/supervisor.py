@@ -8,7 +8,9 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import wait
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
+
+from typing_extensions import Self
 
 from a2of_stream.capture.process import ProducerProcess
 from a2of_stream.errors import DeviceError, InputError

@@ -12,7 +12,8 @@ OPSET = 18  # the newest whose GridSample every TensorRT 10 reads
 
 def to_onnx(graph: nn.Module, inputs: Sequence[Tensor]) -> bytes:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists the torchvision operators that it lacks
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         program = torch.onnx.export(graph, tuple(inputs), dynamo=True, opset_version=OPSET, verbose=False)
     assert program is not None
     return program.model_proto.SerializeToString()

@@ -40,7 +40,8 @@ class OpenVinoBackend(Backend):
         self.precisions = ["bfloat16"] * has_bfloat16 + ["float32"]
 
     def build(self, graph: nn.Module, inputs: Sequence[Tensor], stem: Path) -> None:
-        with warnings.catch_warnings(action="ignore"):  # the tracer's, about shapes that are meant to be fixed
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the tracer's, about shapes that are meant to be fixed
             # Checking the trace would triple the time, and the finished engine is checked anyway.
             traced = torch.jit.trace(_Rewritten(graph).eval(), tuple(inputs), check_trace=False)
             shapes = [list(x.shape) for x in inputs]

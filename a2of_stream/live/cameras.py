@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from a2of_stream.capture.supervisor import Arrival, Supervisor
 from a2of_stream.config import Config

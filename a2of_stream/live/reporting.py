@@ -6,7 +6,7 @@ import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from typing import Any
 
 from a2of_stream.config import Config
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        time = datetime.fromtimestamp(record.created, timezone.utc).isoformat(timespec="milliseconds")
         fields = {key: value for key, value in vars(record).items() if key not in _STANDARD_FIELDS}
         entry = {"time": time, "level": record.levelname.lower(), "message": redact(record.getMessage())}
         return json.dumps(entry | fields, default=str)

@@ -11,9 +11,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
+from typing_extensions import Self
 
 from a2of_stream.errors import ProductError
 from a2of_stream.stream.protocol import ReceivedFrame
@@ -53,7 +54,9 @@ class Watched:
         self.endpoint = f"ipc://{self._folder.name}/stream"
         command = [sys.executable, "-m", "a2of_stream.soak.subject", str(self._orders), preset, *assignments]
         with self._log.open("wb") as log:
-            self.process = subprocess.Popen([*command, f"output.endpoint={self.endpoint}"], stderr=log, process_group=0)
+            self.process = subprocess.Popen(
+                [*command, f"output.endpoint={self.endpoint}"], stderr=log, start_new_session=True
+            )
         self.subscriber = Subscriber(self.endpoint)
         self._watcher = threading.Thread(target=self._watch)
         self._watcher.start()

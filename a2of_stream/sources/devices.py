@@ -6,10 +6,11 @@ import math
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, model_validator
+from typing_extensions import Self
 
 from a2of_stream.errors import DeviceError, InputError, ProductError
 from a2of_stream.records import MAX_SIDE_PX, Events, select_events

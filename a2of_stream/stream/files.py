@@ -6,7 +6,8 @@ import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+
+from typing_extensions import Self
 
 from a2of_stream.errors import InputError, ProductError
 from a2of_stream.records import Frame, Sink

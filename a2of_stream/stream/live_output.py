@@ -6,8 +6,9 @@ import secrets
 import time
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Self
 from urllib.parse import urlsplit
+
+from typing_extensions import Self
 
 from a2of_stream.errors import InputError, ProductError
 from a2of_stream.records import Frame

@@ -1,5 +1,6 @@
 """The wire format, version 1: topic, msgpack header, payload. docs/protocol.md describes it for other languages."""
 
+import io
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -142,12 +143,10 @@ def _checked_fields(header: Header) -> Header:
 
 def _jpeg_size(jpeg: memoryview) -> tuple[int, int] | None:
     """(H, W) without decoding: a few bytes can make a decoder allocate gigabytes."""
-    at = 2
-    while jpeg[:2] == b"\xff\xd8" and at + 9 <= min(len(jpeg), MAX_HEADER_BYTES) and jpeg[at] == 0xFF:
-        marker = jpeg[at + 1]
-        if marker == 0xC0:  # the start of a baseline frame
-            return int.from_bytes(jpeg[at + 5 : at + 7]), int.from_bytes(jpeg[at + 7 : at + 9])
-        if marker not in (0xC4, 0xDB, 0xDD, 0xFE) and marker >> 4 != 0xE:  # only tables and notes come before it
-            break
-        at += 2 + int.from_bytes(jpeg[at + 2 : at + 4])
-    return None
+    from PIL.JpegImagePlugin import JpegImageFile
+
+    try:
+        header = JpegImageFile(io.BytesIO(jpeg[:MAX_HEADER_BYTES]))
+    except (OSError, SyntaxError, ValueError):
+        return None
+    return None if header.info.get("progressive") else (header.height, header.width)  # its scans have no limit

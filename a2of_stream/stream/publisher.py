@@ -2,10 +2,11 @@
 
 import secrets
 import time
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from typing_extensions import Self
 
 from a2of_stream.errors import InputError
 from a2of_stream.records import Flow, Frame, Image

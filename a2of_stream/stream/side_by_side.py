@@ -1,9 +1,9 @@
 """Shows what the camera gave beside what the pipeline made of it."""
 
 from dataclasses import replace
-from typing import Self
 
 import numpy as np
+from typing_extensions import Self
 
 from a2of_stream.records import Frame, Image, Sink
 from a2of_stream.stream.pictures import as_rgb, fit

@@ -5,7 +5,9 @@ import math
 import time
 import weakref
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from a2of_stream.errors import InputError
 from a2of_stream.stream import protocol
@@ -112,9 +114,13 @@ class Subscriber:
             await asyncio.sleep(0)  # a consumer that is always behind must still let other tasks run
             while True:
                 while not isinstance(taken := self._take(deadline_s), ReceivedFrame):
-                    with contextlib.suppress(TimeoutError):
-                        async with asyncio.timeout(taken):
-                            await changed.wait()
+                    # `wait_for` can swallow a cancellation before Python 3.12.
+                    alarm = None if taken is None else loop.call_later(taken, changed.set)
+                    try:
+                        await changed.wait()
+                    finally:
+                        if alarm:
+                            alarm.cancel()
                     changed.clear()
                 if self._accept(taken):
                     return taken

@@ -5,12 +5,13 @@ camera cannot see at all: one behind it, or beyond where a lens model folds back
 """
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
 import numpy as np
 import yaml
 from numpy.typing import NDArray
 from pydantic import Field, field_validator
+from typing_extensions import Self
 
 from a2of_stream.errors import InputError
 from a2of_stream.records import MAX_SIDE_PX

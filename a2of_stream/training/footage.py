@@ -78,4 +78,6 @@ def recorded_examples(
     if size_px:
         windows = _squares(pair, size_px, min(-(-height * width // size_px**2), MOST_CROPS), rng)
     frames = [pair.frame0, pair.frame1, *truths]
-    return [Examples.pack(_cut(frames, window)[None], events[None, :, :, *window], tau) for window in windows]
+    return [
+        Examples.pack(_cut(frames, window)[None], events[None, :, :, window[0], window[1]], tau) for window in windows
+    ]

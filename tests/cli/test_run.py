@@ -36,7 +36,9 @@ def start(tmp_path):
         sets = [f"--set={item}" for item in (f"output.endpoint={endpoint}", *assignments)]
         command = [sys.executable, "-m", "a2of_stream", "run", "--config", config, *sets]
         subscriber = a2of_stream.Subscriber(endpoint, timeout_s=180)
-        processes.append(subprocess.Popen(command, stderr=subprocess.PIPE, text=True, process_group=0, **options))
+        processes.append(
+            subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True, **options)
+        )
         return processes[-1], subscriber
 
     yield start

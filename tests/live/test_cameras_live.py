@@ -65,7 +65,7 @@ def test_a_davis_is_reported_when_unplugged_and_resumes_when_it_returns(tmp_path
     plug.touch()
     (tmp_path / "sitecustomize.py").write_text(
         "import sys\n"
-        "if 'a2of_stream.capture.producer' in sys.orig_argv:\n"
+        "if 'a2of_stream.capture.producer' in ' '.join(sys.orig_argv):\n"
         "    import dv_processing as dv\n"
         "    from tests.sources.fakes.davis import stand_in\n"
         f"    dv.io.camera.DAVIS = stand_in({str(plug)!r}, colour=True)\n"

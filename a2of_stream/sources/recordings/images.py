@@ -59,7 +59,8 @@ def decode_image(encoded: bytes, origin: Path) -> Array:
     from PIL import Image
 
     # OpenCV would allocate whatever size a header claims, and Pillow reads the header alone.
-    with damage(origin, OSError, ValueError, SyntaxError), warnings.catch_warnings(action="ignore"):
+    with damage(origin, OSError, ValueError, SyntaxError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         try:
             checked_size(*Image.open(io.BytesIO(encoded)).size[::-1], origin)
         except Image.DecompressionBombError as error:

@@ -10,9 +10,10 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO
 
 from mcap.writer import CompressionType, Writer
+from typing_extensions import Self
 
 from a2of_stream import __version__
 from a2of_stream.errors import InputError, ProductError

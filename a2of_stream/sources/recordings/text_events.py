@@ -92,7 +92,8 @@ class _Table:
                 for index in range(self.width)
             ]
             kinds += ["S1"] * (len(lines[0].split(self.delimiter)) - self.width if self.delimiter else 0)
-            with suppress(ValueError), warnings.catch_warnings(action="ignore"):
+            with suppress(ValueError), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
                 rows = np.loadtxt(
                     lines, ",".join(kinds), comments=None, delimiter=self.delimiter, quotechar='"', ndmin=1
                 )
