@@ -5,11 +5,11 @@ last level again without firing. That lag is a distance, a step over the edge's 
 offset takes it up, and it would pass for a shift of the map.
 """
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from a2of_stream.calibrate.samples import Sample
+from a2of_stream.jit import kernel
 
 NEVER_US = 1e9
 # Of each pixel's last event and the one before: the time, the sign, and how many of the asked times lie before it.
@@ -37,7 +37,7 @@ def level_changes(sample: Sample, offsets_us: NDArray[np.float64]) -> NDArray[np
     return changes.reshape(-1, *sample.sensor_size)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _follow(
     cells: NDArray[np.int32],
     times_us: NDArray[np.float64],
@@ -63,7 +63,7 @@ def _follow(
             pixel["sign"] = (cells[index] & 1) * 2 - 1 if t_us < NEVER_US else 0
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _part_step(last: int, coming: int, gap_us: float, until_us: float, next_gap_us: float) -> float:
     """How far a pixel is from the level of its last event, `until_us` before the coming one.
 

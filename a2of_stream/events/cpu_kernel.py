@@ -10,6 +10,8 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 from torch import Tensor
 
+from a2of_stream.jit import kernel
+
 LOOK_AHEAD = 24  # events; a large tensor is not in the cache, and waiting for each cell would take most of the time
 
 
@@ -34,12 +36,12 @@ def _prefetch(typing_context: Any, address: Any) -> Any:
     return numba.void(address), generate
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _is_off(address: int) -> bool:
     return ((address >> 32) & 0xFF) == 0
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _start(planes: NDArray[np.float32], started: int, wanted: int) -> None:
     """Each slice of time starts as a copy of the one before, made when its first event comes."""
     for step in range(started, wanted):
@@ -48,7 +50,7 @@ def _start(planes: NDArray[np.float32], started: int, wanted: int) -> None:
             target[cell] = source[cell] if step else 0
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _add(
     planes: NDArray[np.float32], started: int, words: NDArray[np.int64], t0_us: int, ends_us: NDArray[np.int64]
 ) -> int:

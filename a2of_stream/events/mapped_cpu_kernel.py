@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-import numba
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+
+from a2of_stream.jit import kernel
 
 CHUNK_EVENTS = 1 << 14  # stays in the cache until it has been added up
 
@@ -28,7 +29,7 @@ def resample(out: Tensor, source: Tensor, corners: Tensor, weights: Tensor) -> N
     _resample(out.numpy(), source.numpy(), corners.numpy(), weights.numpy())
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _move(moved: NDArray[np.int64], words: NDArray[np.int64], addresses: NDArray[np.int32], flip: int) -> int:
     height, width = addresses.shape
     kept = 0
@@ -40,7 +41,7 @@ def _move(moved: NDArray[np.int64], words: NDArray[np.int64], addresses: NDArray
     return kept
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _average(out: NDArray[np.float32], shares: NDArray[np.float32], holes: NDArray[np.int64]) -> None:
     for slot in range(len(out)):
         for channel in range(4):
@@ -54,7 +55,7 @@ def _average(out: NDArray[np.float32], shares: NDArray[np.float32], holes: NDArr
                 plane[holes[hole, 1], holes[hole, 0]] = plane[holes[hole, 3], holes[hole, 2]]
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _resample(
     out: NDArray[np.float32], source: NDArray[np.float32], corners: NDArray[np.int32], weights: NDArray[np.float32]
 ) -> None:

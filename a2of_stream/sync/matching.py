@@ -11,10 +11,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 import cv2
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from a2of_stream.jit import kernel
 from a2of_stream.records import EventBatch, Image, event_words
 
 MAX_CELLS = 24_000
@@ -235,7 +235,7 @@ def _skipped_steps(words: NDArray[np.int64], height: int, width: int) -> NDArray
 # The kernels fill arrays that they are given, which keeps them quick to compile.
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _keep_listened_to(words: NDArray[np.int64], ranks: int, kept: NDArray[np.int64]) -> int:
     """Ranks follow a low-discrepancy pattern. A regular one would favour one side of each cell, and so one time."""
     count = 0
@@ -246,7 +246,7 @@ def _keep_listened_to(words: NDArray[np.int64], ranks: int, kept: NDArray[np.int
     return count
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _follow_pixels(
     words: NDArray[np.int64], latest: NDArray[np.int32], turned: NDArray[np.bool_], gaps_us: NDArray[np.float32]
 ) -> None:
@@ -266,7 +266,7 @@ def _follow_pixels(
                     gaps_us[1, before] = gaps_us[0, index]
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _locate(
     words: NDArray[np.int64], origin_us: int, side: int, steps: NDArray[np.int64], activity: NDArray[np.int32]
 ) -> int:
@@ -283,7 +283,7 @@ def _locate(
     return count
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _slide(
     change: NDArray[np.float32],
     tiles: NDArray[np.int64],

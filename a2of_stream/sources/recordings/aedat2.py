@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import numba
 import numpy as np
 
 from a2of_stream.errors import InputError
+from a2of_stream.jit import kernel
 from a2of_stream.sources.recordings.contents import (
     Array,
     Chunk,
@@ -90,7 +90,7 @@ def _frames(blocks: Blocks, size: tuple[int, int], path: Path, reading: Reading)
             yield StoredFrame(int(state[2] + t_us[at - 1]) // 2, image.view)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _read_out(t_us: Array, address: Array, start: int, levels: Array, stages: Array, state: Array) -> int:
     """Store reads until a frame is whole, and return where to go on, or −1 at the end of the block.
 

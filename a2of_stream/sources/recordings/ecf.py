@@ -4,9 +4,9 @@ A chunk is a word with the count and two flags, the first time, runs of equal ti
 packings. Indexing is checked, so a damaged chunk raises `IndexError`.
 """
 
-import numba
 import numpy as np
 
+from a2of_stream.jit import bounds_checked_kernel
 from a2of_stream.sources.recordings.contents import Array, Columns
 
 MAX_EVENTS = 65535
@@ -40,12 +40,12 @@ def _unpack(chunk: bytes, at: int, count: int, bits: int) -> Array:
     return np.stack([a >> third, second, third_value, c & (1 << bits) - 1], 1).reshape(-1)[:count]
 
 
-@numba.njit(cache=True, nogil=True, boundscheck=True)
+@bounds_checked_kernel
 def _word(data: Array, at: int) -> int:
     return int(data[at]) | int(data[at + 1]) << 8
 
 
-@numba.njit(cache=True, nogil=True, boundscheck=True)
+@bounds_checked_kernel
 def _times(data: Array, t_us: int, out: Array) -> int:
     """A byte is a step and a run's length. A step of 15 marks a digit of a long step, and a length of 15 a long run."""
     at, filled, digit = 12, 0, 0
@@ -64,7 +64,7 @@ def _times(data: Array, t_us: int, out: Array) -> int:
     return at
 
 
-@numba.njit(cache=True, nogil=True, boundscheck=True)
+@bounds_checked_kernel
 def _runs(data: Array, at: int, width: int, length_bits: int, out: Array) -> int:
     """Items of `width` bytes: a value above a run's length, which follows in a word if its bits are all set."""
     filled, longest = 0, (1 << length_bits) - 1
@@ -79,7 +79,7 @@ def _runs(data: Array, at: int, width: int, length_bits: int, out: Array) -> int
     return at
 
 
-@numba.njit(cache=True, nogil=True, boundscheck=True)
+@bounds_checked_kernel
 def _masked_x(data: Array, at: int, count: int, out: Array) -> int:
     """Words of an x above five bits that stand for the five columns after it."""
     filled = 0

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
-import numba
 import numpy as np
 
+from a2of_stream.jit import kernel
 from a2of_stream.sources.recordings.contents import Array, Columns, Edges
 
 BLOCK_WORDS = 1 << 15
@@ -33,7 +33,7 @@ class Decoder:
                 yield Columns(*(column[:events].copy() for column in self.columns))
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _next_high(high: int, stored: int, bits: int) -> int:
     """A long fall is a wrap, even if the words around it were lost. A short one is a step back, even across a wrap."""
     period = 1 << bits
@@ -47,7 +47,7 @@ def _next_high(high: int, stored: int, bits: int) -> int:
     return high + step
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def evt2(words: Array, state: Array, t: Array, x: Array, y: Array, p: Array, edges: Array) -> tuple[int, int]:
     """Words of 32 bits. EVT2.1 is given as words of 64: an EVT2 word, above a mask of 32 pixels."""
     high, count, edge_count, masked = state[0], 0, 0, words.itemsize == 8
@@ -69,7 +69,7 @@ def evt2(words: Array, state: Array, t: Array, x: Array, y: Array, p: Array, edg
     return count, edge_count
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def evt3(words: Array, state: Array, t: Array, x: Array, y: Array, p: Array, edges: Array) -> tuple[int, int]:
     high, low, row, base, polarity = state
     count = edge_count = 0
@@ -100,7 +100,7 @@ def evt3(words: Array, state: Array, t: Array, x: Array, y: Array, p: Array, edg
     return count, edge_count
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def libcaer_cmp(words: Array, state: Array, t: Array, x: Array, y: Array, p: Array, edges: Array) -> tuple[int, int]:
     """It runs down columns, and its times count from each message's base."""
     high, low, column, base, polarity = state
