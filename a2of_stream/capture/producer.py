@@ -24,6 +24,7 @@ from a2of_stream.redaction import redact
 from a2of_stream.sources.source import IDLE_S, Source
 
 MIB = 1 << 20
+DISCARD_PERIOD_S = 0.05
 _PR_SET_PDEATHSIG = 1
 
 
@@ -63,6 +64,8 @@ def _produce(control: Connection, frame_memory: int, event_memory: int, bell: in
     with closing(settings.open()) as source:
         rings = _Rings(source, frame_memory, event_memory)
         _send(control, opened={key: getattr(source, key) for key in ("name", "frame_format", "sensor_size")})
+        while not control.poll(DISCARD_PERIOD_S):
+            source.discard()
         if json.loads(control.recv_bytes()) != "go":
             return
         source.start()

@@ -17,6 +17,7 @@ from a2of_stream.records import MAX_SIDE_PX, Events, select_events
 from a2of_stream.sources.source import SourceSettings
 
 SILENCE_S = 0.8  # a device that sends nothing for this long has gone
+MAX_BACKLOG_US = 500_000  # a reader that is further behind an event sensor skips to the present, and reports the loss
 
 
 class EventSensorSettings(SourceSettings):

@@ -1,11 +1,15 @@
 """A Prophesee event camera through the HAL of OpenEB or the Metavision SDK."""
 
+import ctypes
 from contextlib import suppress
 from typing import Any, Literal
 
+import numpy as np
+
 from a2of_stream.errors import DeviceError, InputError
-from a2of_stream.records import EventBatch, Events, Packet, Trigger, host_now_us, join_events, make_events
+from a2of_stream.records import EVENT_DTYPE, EventBatch, EventLoss, Events, Packet, Trigger, host_now_us
 from a2of_stream.sources.devices import (
+    MAX_BACKLOG_US,
     HotPixelMask,
     StandaloneSensorSettings,
     Watchdog,
@@ -17,6 +21,7 @@ from a2of_stream.sources.devices import (
 )
 from a2of_stream.sources.source import Source
 
+PIXEL_AND_POLARITY_BITS = (1 << 33) - 1  # of an EventCD's first word; its padding is not cleared
 READ_US = 5000  # a read that has fallen behind hands over what it has after this long
 INSTALL = "Install OpenEB and make the venv with --system-site-packages, or set `events.kind` to neuromorphic."
 ADVICE = "Check its USB 3 cable and udev rules with `a2of-stream doctor`, or try `--config simulated_rig.yaml`."
@@ -39,6 +44,15 @@ def _serials(hal: Any) -> list[str]:
         return list(hal.DeviceDiscovery.list())
 
 
+def _from_event_cd(records: bytes) -> Events:
+    """An EventCD has the same two 64-bit words as our event, in the other order."""
+    theirs = np.frombuffer(records, np.int64)
+    ours = np.empty_like(theirs)
+    ours[0::2] = theirs[1::2]
+    np.bitwise_and(theirs[0::2], PIXEL_AND_POLARITY_BITS, out=ours[1::2])
+    return ours.view(EVENT_DTYPE)
+
+
 class Metavision(Source):
     def __init__(self, settings: MetavisionSettings) -> None:
         hal = import_sdk("metavision_hal", INSTALL)
@@ -51,8 +65,9 @@ class Metavision(Source):
             self._device = hal.DeviceDiscovery.open(serial)
             if self._device is None:
                 raise RuntimeError("it is in use, or has gone")
-        self._parts: list[Events] = []
+        self._decoded: list[bytes] = []  # EventCD records
         self._triggers: list[Packet] = []
+        self._caught_up_lead_us: int | None = None  # host − sensor time, when the library's queue was last empty
         with vendor_errors(InputError, f"{self.name} refused a setting"):
             geometry = self._facility("geometry", "its size")
             self.sensor_size = geometry.get_height(), geometry.get_width()
@@ -63,7 +78,7 @@ class Metavision(Source):
                 self._enable_triggers(hal.I_TriggerIn.Channel.MAIN, required=bool(settings.trigger_input))
             self._stream = self._facility("events_stream", "events")
             self._decoder = self._facility("events_stream_decoder", "events")
-            self._facility("event_cd_decoder", "events").add_event_buffer_callback(self._take_events)
+            self._facility("event_cd_decoder", "events").add_event_buffer_nocopy_callback(self._take_events)
 
     def _facility(self, name: str, purpose: str) -> Any:
         if (facility := getattr(self._device, f"get_i_{name}")()) is None:
@@ -82,7 +97,9 @@ class Metavision(Source):
             limiter = self._facility("erc_module", "max_events_per_s")
             limiter.set_cd_event_rate(events_per_s)
             limiter.enable(True)
-            confirm("max_events_per_s", events_per_s, limiter.get_cd_event_rate() * limiter.is_enabled(), 0.05)
+            confirm("max_events_per_s", events_per_s, limiter.get_cd_event_rate() if limiter.is_enabled() else 0, 0.05)
+        elif (limiter := self._device.get_i_erc_module()) is not None and limiter.is_enabled():
+            limiter.enable(False)
 
     def _enable_triggers(self, channel: Any, required: bool) -> None:
         trigger_in, decoder = self._device.get_i_trigger_in(), self._device.get_i_event_ext_trigger_decoder()
@@ -92,10 +109,13 @@ class Metavision(Source):
             raise InputError(f"{self.name} does not support trigger_input")
 
     def _take_events(self, events: Any) -> None:
-        self._parts.append(make_events(events["t"], events["x"], events["y"], events["p"]))
+        """Called for every 320 events, so it only copies. NumPy copies integers much faster than records."""
+        self._decoded.append(events.view(np.int64).tobytes())
 
-    def _take_triggers(self, edges: Any) -> None:
-        self._triggers += [Trigger(t_us, bool(level)) for t_us, level in zip(edges["t"].tolist(), edges["p"])]
+    def _take_triggers(self, borrowed: Any) -> None:
+        # Under NumPy 2, pybind11 2.11 gives all records a stride of 16 bytes. That suits events, but these have 24.
+        edges = np.frombuffer(ctypes.string_at(borrowed.ctypes.data, borrowed.nbytes), borrowed.dtype)
+        self._triggers += map(Trigger, edges["t"].tolist(), (edges["p"] > 0).tolist())
 
     def start(self) -> None:
         with vendor_errors(DeviceError, f"{self.name} did not start"):
@@ -103,22 +123,41 @@ class Metavision(Source):
         self._watchdog = Watchdog(self.name)
 
     def read(self) -> list[Packet]:
-        decoded, end_us = False, host_now_us() + READ_US
+        packets: list[Packet] = []
+        end_us = host_now_us() + READ_US
         with vendor_errors(DeviceError, f"{self.name} failed"):
-            while host_now_us() < end_us and (state := self._stream.poll_buffer()):
-                if state < 0:
-                    if decoded:
-                        break
-                    raise DeviceError(f"{self.name} was unplugged")
-                self._decoder.decode(self._stream.get_latest_raw_data())
-                decoded = True
-            until_us = self._decoder.get_last_timestamp()
-        self._watchdog.check(decoded)
-        if not decoded or until_us < 0:  # the stream has not told the time yet
+            while (state := self._stream.poll_buffer()) > 0 and host_now_us() < end_us:
+                packets += self._decode(self._stream.get_latest_raw_data())
+            if state < 0 and not packets:
+                raise DeviceError(f"{self.name} was unplugged")
+            if packets and self._backlog_us(caught_up=state <= 0) > MAX_BACKLOG_US:
+                self._skip_backlog()
+                packets.append(EventLoss())
+        self._watchdog.check(bool(packets))
+        return packets
+
+    def _decode(self, buffer: Any) -> list[Packet]:
+        self._decoder.decode(buffer)
+        events = self._mask(_from_event_cd(b"".join(self._decoded)))
+        triggers, self._decoded, self._triggers = self._triggers, [], []
+        until_us = self._decoder.get_last_timestamp()
+        if until_us < 0:  # the stream has not told the time yet
             return []
-        events = self._mask(self._parts[0] if len(self._parts) == 1 else join_events(self._parts))
-        packets, self._parts, self._triggers = self._triggers, [], []
-        return [*packets, EventBatch(events, int(events["t_us"].max(initial=until_us)), host_now_us())]
+        return [*triggers, EventBatch(events, int(events["t_us"].max(initial=until_us)), host_now_us())]
+
+    def _backlog_us(self, caught_up: bool) -> int:
+        """The library's queue has no bound and does not tell its length, so the two clocks must."""
+        lead_us = host_now_us() - int(self._decoder.get_last_timestamp())
+        if caught_up or self._caught_up_lead_us is None:
+            self._caught_up_lead_us = lead_us
+        return lead_us - self._caught_up_lead_us
+
+    def _skip_backlog(self) -> None:
+        newest = self._stream.get_latest_raw_data()
+        while self._stream.poll_buffer() > 0:
+            newest = self._stream.get_latest_raw_data()
+        self._decode(newest)  # only to find the time again: the first events after a gap have a stale one
+        self._caught_up_lead_us = None
 
     def close(self) -> None:
         with suppress(Exception):  # it may be gone

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from a2of_stream.errors import DeviceError, InputError
 from a2of_stream.records import EventBatch, EventLoss, Packet, Trigger, host_now_us, make_events, no_events
 from a2of_stream.sources.devices import (
+    MAX_BACKLOG_US,
     HotPixelMask,
     StandaloneSensorSettings,
     Watchdog,
@@ -24,6 +25,8 @@ USB_DEVICES = Path("/sys/bus/usb/devices")
 USB_IDS = re.compile("04b4:00f[45]|152a:84[01].|31f7:000[34]|1409:8e00")  # vendor:product, as in its udev rules
 WAIT_S = 0.05
 LIMITER_PERIOD_US = 200
+# The library cannot turn on these models' trigger inputs, nor turn off a DAVIS's frames.
+OTHER_KINDS = {"INIVATION_DAVIS346": "davis", "INIVATION_DVXPLORER": "dvxplorer"}
 INSTALL = "Install it with `pip install 'a2of-stream[prophesee]'`."
 ADVICE = "Check its USB 3 cable, run `neuromorphic-drivers-install-udev-rules`, or try `--config simulated_rig.yaml`."
 
@@ -62,32 +65,52 @@ def _usb_devices(drivers: Any) -> list[Any]:
 
 def _choose_serial(drivers: Any, wanted: str | None) -> str:
     devices = _usb_devices(drivers)
-    serials: list[str] = [device.serial for device in devices if device.serial]
-    if chosen := next((serial for serial in serials if wanted in (None, serial)), None):
-        return chosen
-    if locked := next((device for device in devices if device.error), None):
+    candidates = [device for device in devices if device.serial and wanted in (None, device.serial)]
+    if chosen := next((device for device in candidates if device.name.name not in OTHER_KINDS), None):
+        return str(chosen.serial)
+    if locked := next((device for device in devices if device.error and device.name.name not in OTHER_KINDS), None):
         raise InputError(f"cannot open {locked.name.value}: {locked.error}\n{ADVICE}")
-    raise not_found("event camera", wanted, serials, ADVICE)
+    if candidates:
+        model = candidates[0].name
+        raise InputError(f"the event camera is an {model.value}: set `events.kind` to {OTHER_KINDS[model.name]}")
+    raise not_found("event camera", wanted, [device.serial for device in devices if device.serial], ADVICE)
 
 
 class Neuromorphic(Source):
     def __init__(self, settings: NeuromorphicSettings) -> None:
-        drivers = import_sdk("neuromorphic_drivers", INSTALL)
-        serial = settings.serial if settings.address else _choose_serial(drivers, settings.serial)
-        with vendor_errors(InputError, f"cannot open event camera {serial or settings.address}", ADVICE):
-            self._device = drivers.open(serial=serial, address=settings.address, iterator_timeout=WAIT_S)
+        self._drivers = import_sdk("neuromorphic_drivers", INSTALL)
+        self._address = settings.address
+        self._serial = None if settings.address else _choose_serial(self._drivers, settings.serial)
+        self._device = self._open(configuration=None)
         try:
             with vendor_errors(InputError, "the event camera refused a setting"):
-                model, size = self._device.name(), self._device.properties()
-                self.name = settings.with_rate_limit(f"{model.value} {self._device.serial()}")
-                self.sensor_size = size.height, size.width
-                self._mask = HotPixelMask(settings.hot_pixels, self.sensor_size)
-                self._device.update_configuration(self._configuration(getattr(drivers, model.name.lower()), settings))
+                self._configure(settings)
         except InputError:
             self.close()
             raise
         self._gives_triggers = settings.trigger_input is not False
         self._dropped_packets = 0
+        self._until_us = -1
+
+    def _open(self, configuration: Any) -> Any:
+        with vendor_errors(InputError, f"cannot open event camera {self._serial or self._address}", ADVICE):
+            return self._drivers.open(
+                configuration=configuration, serial=self._serial, address=self._address, iterator_timeout=WAIT_S
+            )
+
+    def _configure(self, settings: NeuromorphicSettings) -> None:
+        name, serial, size = self._device.name(), self._device.serial(), self._device.properties()
+        if settings.serial not in (None, serial):
+            raise not_found("event camera", settings.serial, [serial], ADVICE)
+        self.name = settings.with_rate_limit(f"{name.value} {serial}")
+        self.sensor_size = size.height, size.width
+        self._mask = HotPixelMask(settings.hot_pixels, self.sensor_size)
+        model = getattr(self._drivers, name.name.lower())
+        configuration = self._configuration(model, settings)
+        # Only an open device tells its bounds, and only opening writes every setting.
+        if configuration != model.Configuration():
+            self.close()
+            self._device = self._open(configuration)
 
     def _configuration(self, model: Any, settings: NeuromorphicSettings) -> Any:
         """The library cannot read settings back, so they are held against the device's own bounds."""
@@ -109,36 +132,50 @@ class Neuromorphic(Source):
             configuration.enable_external_trigger = settings.trigger_input is not False
         return configuration
 
+    def discard(self) -> None:
+        """Left unread, the library's ring overflows, and after a gap of 8.4 s its decoder loses the time."""
+        with vendor_errors(DeviceError, f"{self.name} failed"):
+            self._device.clear_backlog(0)
+
     def start(self) -> None:
-        with vendor_errors(DeviceError, f"{self.name} did not start"):
-            self._device.clear_backlog(0)  # it has been streaming since it was opened
+        self.discard()
         self._watchdog = Watchdog(self.name)
 
     def read(self) -> list[Packet]:
         with vendor_errors(DeviceError, f"{self.name} failed"):
             status, packet = next(self._device)
-        self._watchdog.check(packet is not None)
-        if packet is None:
+        ring = status.ring  # None after a time-out
+        self._watchdog.check(ring is not None and ring.current_t > self._until_us)
+        if ring is None:
             return []
+        self._until_us = max(self._until_us, ring.current_t)
         packets = self._triggers(packet.trigger_events)
-        if status.ring.dropped_packets not in (0, self._dropped_packets):
+        if ring.dropped_packets not in (0, self._dropped_packets):
             packets.append(EventLoss())
-        self._dropped_packets = status.ring.dropped_packets
+        self._dropped_packets = ring.dropped_packets
+        packets += self._batches(packet)
+        if status.delay() * 1e6 > MAX_BACKLOG_US:
+            self.discard()
+            packets.append(EventLoss())
+        return packets
+
+    def _batches(self, packet: Any) -> list[Packet]:
+        """With a loss wherever the library's ring overflowed."""
         raw, overflows = packet.polarity_events, packet.polarity_events_overflow_indices
         events = no_events() if raw is None else make_events(raw["t"], raw["x"], raw["y"], raw["on"])
         ends = [0, *([] if overflows is None else overflows.tolist())]
+        packets: list[Packet] = []
         for start, end in pairwise(ends):
             if start < end:
                 packets.append(EventBatch(self._mask(events[start:end]), int(events["t_us"][start:end].max())))
             packets.append(EventLoss())
         events = self._mask(events[ends[-1] :])
-        return [*packets, EventBatch(events, int(events["t_us"].max(initial=status.ring.current_t)), host_now_us())]
+        return [*packets, EventBatch(events, int(events["t_us"].max(initial=self._until_us)), host_now_us())]
 
     def _triggers(self, edges: Any) -> list[Packet]:
         if edges is None or not self._gives_triggers:
             return []
-        levels = edges["rising" if "rising" in edges.dtype.names else "polarity"].tolist()
-        return [Trigger(t_us, bool(level)) for t_us, level in zip(edges["t"].tolist(), levels) if level < 2]
+        return list(map(Trigger, edges["t"].tolist(), edges["rising"].tolist()))
 
     def close(self) -> None:
         with suppress(RuntimeError):  # it may be gone

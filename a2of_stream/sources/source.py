@@ -16,6 +16,9 @@ class Source(ABC):
     sensor_size: tuple[int, int] | None = None  # (H, W), if it gives events
     name: str = ""  # for people: model and serial number, and never a password
 
+    def discard(self) -> None:  # noqa: B027 (optional)
+        """Called again and again until `start`, for a device that streams from the moment that it opens."""
+
     def start(self) -> None:  # noqa: B027 (optional)
         """Begin to stream. This can come long after opening, while an engine is built."""
 
