@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from a2of_stream.errors import DeviceError, InputError
 from a2of_stream.records import EVENT_DTYPE, EventBatch, EventLoss, Events, Packet, Trigger, host_now_us
@@ -44,9 +45,8 @@ def _serials(hal: Any) -> list[str]:
         return list(hal.DeviceDiscovery.list())
 
 
-def _from_event_cd(records: bytes) -> Events:
+def _from_event_cd(theirs: NDArray[np.int64]) -> Events:
     """An EventCD has the same two 64-bit words as our event, in the other order."""
-    theirs = np.frombuffer(records, np.int64)
     ours = np.empty_like(theirs)
     ours[0::2] = theirs[1::2]
     np.bitwise_and(theirs[0::2], PIXEL_AND_POLARITY_BITS, out=ours[1::2])
@@ -65,7 +65,8 @@ class Metavision(Source):
             self._device = hal.DeviceDiscovery.open(serial)
             if self._device is None:
                 raise RuntimeError("it is in use, or has gone")
-        self._decoded: list[bytes] = []  # EventCD records
+        self._words = np.empty(0, np.int64)  # room for the EventCD records of one buffer
+        self._word_count = 0
         self._triggers: list[Packet] = []
         self._caught_up_lead_us: int | None = None  # host − sensor time, when the library's queue was last empty
         with vendor_errors(InputError, f"{self.name} refused a setting"):
@@ -109,8 +110,13 @@ class Metavision(Source):
             raise InputError(f"{self.name} does not support trigger_input")
 
     def _take_events(self, events: Any) -> None:
-        """Called for every 320 events, so it only copies. NumPy copies integers much faster than records."""
-        self._decoded.append(events.view(np.int64).tobytes())
+        """Called for every 320 events, so it only copies."""
+        words = events.view(np.int64)
+        end = self._word_count + len(words)
+        if end > len(self._words):
+            self._words = np.resize(self._words, 2 * end)
+        self._words[self._word_count : end] = words
+        self._word_count = end
 
     def _take_triggers(self, borrowed: Any) -> None:
         # Under NumPy 2, pybind11 2.11 gives all records a stride of 16 bytes. That suits events, but these have 24.
@@ -138,8 +144,9 @@ class Metavision(Source):
 
     def _decode(self, buffer: Any) -> list[Packet]:
         self._decoder.decode(buffer)
-        events = self._mask(_from_event_cd(b"".join(self._decoded)))
-        triggers, self._decoded, self._triggers = self._triggers, [], []
+        events = self._mask(_from_event_cd(self._words[: self._word_count]))
+        self._word_count = 0
+        triggers, self._triggers = self._triggers, []
         until_us = self._decoder.get_last_timestamp()
         if until_us < 0:  # the stream has not told the time yet
             return []
