@@ -13,7 +13,8 @@ from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.errors import InputError
 from a2of_stream.settings import Settings, SettingsPath, read_yaml, validate
 from a2of_stream.sources.basler import BaslerSettings
-from a2of_stream.sources.davis import DavisSettings
+from a2of_stream.sources.davis import DavisSensorSettings, DavisSettings
+from a2of_stream.sources.dvxplorer import DvxplorerSettings
 from a2of_stream.sources.metavision import MetavisionSettings
 from a2of_stream.sources.neuromorphic import NeuromorphicSettings
 from a2of_stream.sources.opencv import OpenCVSettings
@@ -33,7 +34,7 @@ CameraSettings = Annotated[
     Field(discriminator="kind"),
 ]
 EventSourceSettings = Annotated[
-    DavisSettings | MetavisionSettings | NeuromorphicSettings | SimulatedSensorSettings,
+    DavisSensorSettings | DvxplorerSettings | MetavisionSettings | NeuromorphicSettings | SimulatedSensorSettings,
     Field(discriminator="kind"),
 ]
 

@@ -24,7 +24,7 @@ class Sdk(NamedTuple):
 
 
 SDKS = [
-    Sdk("dv_processing", "dv-processing", "DAVIS cameras", "davis", "pip install dv-processing"),
+    Sdk("dv_processing", "dv-processing", "iniVation cameras", "inivation", "pip install dv-processing"),
     Sdk(
         "neuromorphic_drivers",
         "neuromorphic-drivers",

@@ -12,7 +12,7 @@ from a2of_stream.config import load_config
 from a2of_stream.live.cameras import LiveInput
 from a2of_stream.records import Break, Frame
 from a2of_stream.sources.simulated_rig import exposure_middle_us
-from tests.sources.fakes import davis
+from tests.sources.fakes import inivation
 from tests.sources.fakes.reading import all_events, at_least, only
 
 SMALL = ["camera.width=160", "camera.height=120", "events.width=120", "events.height=90"]
@@ -67,15 +67,15 @@ def test_a_davis_is_reported_when_unplugged_and_resumes_when_it_returns(tmp_path
         "import sys\n"
         "if 'a2of_stream.capture.producer' in ' '.join(sys.orig_argv):\n"
         "    import dv_processing as dv\n"
-        "    from tests.sources.fakes.davis import stand_in\n"
+        "    from tests.sources.fakes.inivation import stand_in\n"
         f"    dv.io.camera.DAVIS = stand_in({str(plug)!r}, colour=True)\n"
     )
     monkeypatch.syspath_prepend(Path(__file__).parents[2])
     monkeypatch.syspath_prepend(tmp_path)  # which the producers are given as PYTHONPATH
     with LiveInput(load_config("davis.yaml")) as cameras:
         before = poll_until(cameras, at_least(3, Frame))
-        assert np.array_equal(only(Frame, before)[1].image, davis.bgr_image(1, True)[..., ::-1])
-        assert all_events(before)[:4].tolist() == davis.tick_events(0)
+        assert np.array_equal(only(Frame, before)[1].image, inivation.bgr_image(1, True)[..., ::-1])
+        assert all_events(before)[:4].tolist() == inivation.tick_events(0)
         plug.unlink()
         before += poll_until(cameras, lambda _: cameras.report()["sources"]["camera"]["state"] == "lost")
         assert cameras.report()["sources"]["camera"]["failure"] == "DAVIS346_00000411 was unplugged"

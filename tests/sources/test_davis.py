@@ -4,11 +4,13 @@ import dv_processing as dv
 import numpy as np
 import pytest
 
+from a2of_stream.config import EventSourceSettings
 from a2of_stream.errors import DeviceError, InputError
 from a2of_stream.records import EventBatch, Frame, FrameFormat, Trigger
 from a2of_stream.sources import devices
-from a2of_stream.sources.davis import DavisSettings, discover
-from tests.sources.fakes import davis as fake
+from a2of_stream.sources.davis import DavisSettings
+from a2of_stream.sources.inivation import discover
+from tests.sources.fakes import inivation as fake
 from tests.sources.fakes.reading import all_events, at_least, only, read_until, section
 
 
@@ -32,6 +34,21 @@ def open_davis(plug, monkeypatch):
         source.close()
 
 
+@pytest.fixture
+def open_as_events(plug, monkeypatch):
+    opened = []
+
+    def open_as_events(kind, camera=None, **settings):
+        name, model = {"davis": ("DAVIS", "DAVIS346"), "dvxplorer": ("DVXplorer", "DVXplorer")}[kind]
+        monkeypatch.setattr(dv.io.camera, name, fake.stand_in(plug, model=model, **(camera or {})))
+        opened.append(section(EventSourceSettings, kind=kind, **settings).open())
+        return opened[-1]
+
+    yield open_as_events
+    for source in opened:
+        source.close()
+
+
 def stream(source, enough):
     source.start()
     return read_until(source, enough)
@@ -48,13 +65,46 @@ def test_frames_come_bit_for_bit_as_rgb_at_mid_exposure(open_davis, sensor, sett
         assert frame.t_us == fake.START_US + index * fake.INTERVAL_US + fake.EXPOSURE_US // 2
 
 
-def test_events_come_whole_and_only_external_edges_are_triggers(open_davis):
-    packets = stream(open_davis(), lambda packets: len(all_events(packets)) >= 120 and only(Trigger, packets))
+def test_events_come_whole_and_frame_signals_are_no_triggers(open_davis):
+    packets = stream(open_davis(), lambda packets: len(all_events(packets)) >= 120 and only(Frame, packets))
     assert all_events(packets)[:120].tolist() == [event for tick in range(30) for event in fake.tick_events(tick)]
-    assert only(Trigger, packets)[0] == Trigger(fake.START_US + 12_000, True)
+    assert not only(Trigger, packets)
     batches = only(EventBatch, packets)
     assert all(batch.events["t_us"].max(initial=0) <= batch.until_us for batch in batches)
     assert np.all(np.diff([batch.until_us for batch in batches]) >= 0)
+
+
+@pytest.mark.parametrize("kind", ["davis", "dvxplorer"])
+def test_the_event_camera_of_a_rig_gives_both_edges_and_no_frames(open_as_events, kind):
+    source = open_as_events(kind)
+    packets = stream(source, lambda packets: len(all_events(packets)) >= 120 and len(only(Trigger, packets)) >= 2)
+    assert all_events(packets)[:4].tolist() == fake.tick_events(0)
+    assert only(Trigger, packets)[:2] == [Trigger(fake.START_US + 12_000, True), Trigger(fake.START_US + 16_000, False)]
+    assert source.frame_format is None and not only(Frame, packets)
+    assert not source._camera.settings.get("FramesRunning")
+
+
+def test_the_trigger_input_can_be_off_and_is_read_back(open_as_events):
+    source = open_as_events("davis", trigger_input=False)
+    assert not source._camera.settings["DetectorRunning"]
+    source.close()
+    with pytest.raises(InputError, match="refused trigger_input"):
+        open_as_events("davis", {"ignores": ["DetectorFallingEdges"]})
+
+
+def test_a_davis_that_gives_no_frames_takes_no_exposure(open_as_events):
+    with pytest.raises(InputError, match="unknown key 'exposure_us'"):
+        open_as_events("davis", exposure_us=4000)
+
+
+def test_a_dvxplorer_is_read_out_fast_and_takes_its_thresholds(open_as_events):
+    source = open_as_events("dvxplorer", biases={"On": 5, "off": 12})
+    registers = source._camera.settings
+    assert registers["ReadoutFPS"] == fake.REAL_DVXPLORER.ReadoutFPS.VARIABLE_5000
+    assert (registers["ContrastThresholdOn"], registers["ContrastThresholdOff"]) == (5, 12)
+    source.close()
+    with pytest.raises(InputError, match=r"refused biases\.On: 5; it reports 9"):
+        open_as_events("dvxplorer", {"ignores": ["ContrastThresholdOn"]}, biases={"On": 5})
 
 
 def test_a_still_scene_says_how_far_time_has_got(open_davis):
@@ -113,7 +163,12 @@ def test_a_second_open_is_refused_until_the_first_closes(open_davis):
         open_davis()
     first.close()
     assert open_davis().name == first.name
-    assert discover() == ["DAVIS 00000411"]
+
+
+def test_discovery_lists_both_models(plug, monkeypatch):
+    monkeypatch.setattr(dv.io.camera, "DAVIS", fake.stand_in(plug))
+    monkeypatch.setattr(dv.io.camera, "DVXplorer", fake.stand_in(plug, model="DVXplorer"))
+    assert discover() == ["DAVIS 00000411", "DVXplorer 00000411"]
 
 
 def test_no_camera_is_two_lines(open_davis, plug):

@@ -1,4 +1,4 @@
-"""A stand-in for a DAVIS. Its data are dv-processing's own objects, sent through the library's sockets on loopback.
+"""A stand-in for a DAVIS or a DVXplorer. Its data are dv-processing's own objects, sent through its loopback sockets.
 
 It is plugged in while the file `plug` exists, and a lock on that file refuses a second open from any process. The
 writers have a process of their own, because one that is destroyed waits for a thread that waits for the GIL.
@@ -19,7 +19,7 @@ from types import SimpleNamespace
 import dv_processing as dv
 import numpy as np
 
-REAL = dv.io.camera.DAVIS
+REAL, REAL_DVXPLORER = dv.io.camera.DAVIS, dv.io.camera.DVXplorer
 SERIAL = "00000411"
 WIDTH, HEIGHT = 64, 48
 START_US, TICK_US, INTERVAL_US, EXPOSURE_US = 1_700_000_000_000_000, 2000, 40_000, 4000
@@ -39,16 +39,22 @@ def tick_events(tick):
 
 
 def stand_in(plug, *, colour=False, still=False, model="DAVIS346", reset_at_tick=None, ignores=()):
-    """A class to put in the place of `dv.io.camera.DAVIS`."""
-    plug = Path(plug)
-    registers = {"FrameInterval": timedelta(microseconds=INTERVAL_US), "ExposureDuration": timedelta(0)}
-    registers |= {"EventResolution": (WIDTH, HEIGHT), "FrameResolution": (WIDTH, HEIGHT)}
-    registers |= {"CameraName": f"{model}_{SERIAL}", "SensorModel": REAL.SensorModel.__members__[model]}
-    registers["PixelArrangementFrames"] = dv.PixelArrangement.RGBG if colour else dv.PixelArrangement.MONO
+    """A class to put in the place of `dv.io.camera.DAVIS`, or of `DVXplorer` if that is the model."""
+    plug, real = Path(plug), REAL_DVXPLORER if model == "DVXplorer" else REAL
+    registers = {"CameraName": f"{model}_{SERIAL}", "EventResolution": (WIDTH, HEIGHT)}
+    registers |= dict.fromkeys(["DetectorRunning", "DetectorRisingEdges", "DetectorFallingEdges"], False)
+    if real is REAL:
+        registers |= {"FrameInterval": timedelta(microseconds=INTERVAL_US), "ExposureDuration": timedelta(0)}
+        registers |= {"FrameResolution": (WIDTH, HEIGHT), "FramesRunning": True}
+        registers["SensorModel"] = REAL.SensorModel.__members__[model]
+        registers["PixelArrangementFrames"] = dv.PixelArrangement.RGBG if colour else dv.PixelArrangement.MONO
+    else:
+        registers |= {"ReadoutFPS": real.ReadoutFPS.VARIABLE_5000, "ContrastThresholdOn": 9, "ContrastThresholdOff": 9}
 
     class StandIn:
         ColorMode, Davis240BiasCF = REAL.ColorMode, REAL.Davis240BiasCF
         Davis346BiasCF, CDavisBiasCF = REAL.Davis346BiasCF, REAL.CDavisBiasCF
+        ReadoutFPS = REAL_DVXPLORER.ReadoutFPS
         settings, _server = registers, None
 
         @staticmethod
@@ -61,34 +67,40 @@ def stand_in(plug, *, colour=False, still=False, model="DAVIS346", reset_at_tick
                 fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise RuntimeError("usb.hpp(1): open()\nRuntimeError: device is busy\nStacktrace:\n 0# 0x0") from None
-            vars(self).update(dict.fromkeys(GETTERS, lambda: None))
+            self._readers = {}
 
         def __del__(self):
             self._lock.close()
             if self._server:
                 self._server.communicate()
 
-        def setFramesRunning(self, running):
-            if running:
-                in_colour = registers.get("ColorMode") == REAL.ColorMode.DEFAULT
-                command = [sys.executable, "-P", __file__, json.dumps([str(plug), in_colour, still, reset_at_tick])]
-                self._server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-                readers = [
-                    dv.io.NetworkReader("127.0.0.1", port) for port in json.loads(self._server.stdout.readline())
-                ]
-                vars(self).update({getter: getattr(reader, getter) for getter, reader in zip(GETTERS, readers)})
-                self.isRunning = readers[0].isRunning
+        def setEventsRunning(self, running):
+            """This begins all streams, with the settings as they are now."""
+            if not running:
+                return
+            edges = [edge for edge in ("Rising", "Falling") if registers[f"Detector{edge}Edges"]]
+            in_colour = registers.get("ColorMode") == REAL.ColorMode.DEFAULT
+            sends = [registers.get("FramesRunning"), in_colour, edges if registers["DetectorRunning"] else []]
+            command = [sys.executable, __file__, json.dumps([str(plug), *sends, still, reset_at_tick])]
+            self._server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            ports = json.loads(self._server.stdout.readline())
+            self._readers = {getter: dv.io.NetworkReader("127.0.0.1", port) for getter, port in zip(GETTERS, ports)}
+
+        def isRunning(self):
+            return self._readers["getNextEventBatch"].isRunning()
 
         def __getattr__(self, method):
-            getattr(REAL, method)  # only what the library has
-            register = method[3:]
+            getattr(real, method)  # only what the library has
+            if method in GETTERS:
+                return getattr(self._readers[method], method) if self._readers else lambda: None
+            register = method.removeprefix("is").removeprefix("get").removeprefix("set")
             if "Bias" in register:
                 if register.removesuffix("BiasCoarseFine").upper() not in model:
                     raise RuntimeError("this bias belongs to another sensor")
                 if method.startswith("get"):
                     return lambda bias: registers.get(bias, (0, 0))
                 return lambda bias, *value: register in ignores or registers.update({bias: value})
-            if method.startswith("get"):
+            if method.startswith(("get", "is")):
                 return lambda: registers[register]
             return lambda value: register in ignores or registers.update({register: value})
 
@@ -102,7 +114,7 @@ def _writer(stream):
     return port, dv.io.NetworkWriter("127.0.0.1", port, stream)
 
 
-def _serve(plug, in_colour, still, reset_at_tick):
+def _serve(plug, frames_running, in_colour, edges, still, reset_at_tick):
     size, streams = (WIDTH, HEIGHT), dv.io.Stream
     ports, writers = zip(
         _writer(streams.EventStream(0, "events", SERIAL, size)),
@@ -128,10 +140,16 @@ def _serve(plug, in_colour, still, reset_at_tick):
             events.writeEvents(store)
         imu.writeImu(dv.IMUPacket.ImuVector([dv.IMU(t_us + 1000, *[0.0] * 10)]))
         index, phase_us = divmod(tick * TICK_US, INTERVAL_US)
-        if phase_us == 12_000:  # a frame comes when its readout ends
+        kinds = []
+        if phase_us == 12_000 and frames_running:  # a frame comes when its readout ends
             image = bgr_image(index, in_colour)
             frames.writeFrame(dv.Frame(t_us - phase_us, EXPOSURE_US, 0, 0, image, dv.FrameSource.SENSOR))
-            kinds = dv.TriggerType.APS_FRAME_END, dv.TriggerType.EXTERNAL_SIGNAL_RISING_EDGE
+            kinds.append(dv.TriggerType.APS_FRAME_END)
+        if phase_us == 12_000 and "Rising" in edges:
+            kinds.append(dv.TriggerType.EXTERNAL_SIGNAL_RISING_EDGE)
+        if phase_us == 16_000 and "Falling" in edges:
+            kinds.append(dv.TriggerType.EXTERNAL_SIGNAL_FALLING_EDGE)
+        if kinds:
             triggers.writeTriggers(dv.TriggerPacket.TriggersVector([dv.Trigger(t_us, kind) for kind in kinds]))
         tick += 1
     os._exit(0)

@@ -6,7 +6,7 @@ from a2of_stream.records import EventBatch, join_events
 from a2of_stream.settings import validate
 
 
-def section(kind, **values):
+def section(kind, /, **values):
     """Settings as they are read from a configuration."""
     return validate(create_model("Config", section=kind), {"section": values}, "test").section
 
