@@ -5,6 +5,7 @@ import queue
 import re
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,13 +17,17 @@ from a2of_stream.errors import DeviceError, InputError
 from a2of_stream.records import MAX_SIDE_PX, FrameFormat, Image, Packet, UntimedFrame, host_now_us
 from a2of_stream.redaction import redact
 from a2of_stream.settings import SettingsPath
+from a2of_stream.sources import v4l2
 from a2of_stream.sources.devices import FrameCameraSettings, Watchdog, confirm, not_found
 from a2of_stream.sources.source import Source
 
 V4L2_DEVICES = Path("/sys/class/video4linux")
 V4L2_MANUAL_EXPOSURE, V4L2_EXPOSURE_UNIT_US = 1, 100
+LOG_LEVEL_SILENT = 0
 NETWORK_TIMEOUT_MS = 5000
 WAIT_S = 0.05
+MAX_BAD_READS = 30  # in a row; a source that has gone fails them all at once
+MAX_RETRY_S = 3  # one that has stalled takes seconds to fail each
 CAUGHT_UP_WAITS = 4  # frames that had to be waited for; one alone may be a busy machine
 ADVICE = "Check its cable and set `camera.device`; `a2of-stream doctor` lists the cameras."
 _DEVICE_KEYS = ("width", "height", "fps", "exposure_us", "gain", "fourcc")
@@ -31,7 +36,7 @@ _DEVICE_KEYS = ("width", "height", "fps", "exposure_us", "gain", "fourcc")
 class OpenCVSettings(FrameCameraSettings):
     kind: Literal["opencv"] = "opencv"
     device: str = Field(default="/dev/video0", repr=False)  # or its number, a URL with any password, or a video file
-    fourcc: str | None = Field(default=None, pattern=r"^[ -~]{4}$")  # MJPG often gives more frames a second over USB
+    fourcc: str | None = None  # MJPG often gives more frames a second over USB
 
     @field_validator("device", mode="before")
     @classmethod
@@ -46,6 +51,13 @@ class OpenCVSettings(FrameCameraSettings):
         return (
             device if "://" in device else str(TypeAdapter(SettingsPath).validate_python(device, context=info.context))
         )
+
+    @field_validator("fourcc")
+    @classmethod
+    def _readable(cls, fourcc: str | None) -> str | None:
+        if fourcc not in (None, *v4l2.READABLE_FORMATS):
+            raise ValueError(f"OpenCV cannot read {fourcc} from a camera; most offer MJPG or YUYV")
+        return fourcc
 
     def open(self) -> Source:
         return OpenCVCamera(self)
@@ -66,6 +78,8 @@ class OpenCVCamera(Source):
         self._settings, self.name = settings, redact(settings.device)
         self._is_v4l2 = settings.device.startswith("/dev/")
         self._is_file = not self._is_v4l2 and "://" not in settings.device
+        self._gives_jpeg = False
+        self._exposure_us: int | None = None
         opening_s = time.monotonic()
         self._capture = self._open_device() if self._is_v4l2 else self._open_stream()
         self._first = self._image()
@@ -86,37 +100,54 @@ class OpenCVCamera(Source):
 
     def _open_device(self) -> cv2.VideoCapture:
         settings = self._settings
+        try:
+            mode = v4l2.choose_mode(settings.device, settings.fourcc, settings.width, settings.height, settings.fps)
+        except FileNotFoundError:
+            raise not_found(f"camera at {self.name}", None, [], ADVICE) from None
+        except OSError as error:
+            advice = "Join the group `video`." if isinstance(error, PermissionError) else ADVICE
+            raise InputError(f"cannot open {self.name}: {error.strerror}\n{advice}") from error
         _silence_opencv()
         capture = cv2.VideoCapture(settings.device, cv2.CAP_V4L2)
         if not capture.isOpened():
-            if Path(settings.device).exists():
-                raise InputError(
-                    f"cannot open {self.name}\nClose any program that uses it, and join the group `video`."
-                )
-            raise not_found(f"camera at {self.name}", None, [], ADVICE)
-        exposure = settings.exposure_us and max(round(settings.exposure_us / V4L2_EXPOSURE_UNIT_US), 1)
-        code = settings.fourcc and cv2.VideoWriter.fourcc(*settings.fourcc)
-        # In this order, since each limits the next. The last number turns the driver's unit into ours.
-        wanted = [
-            ("fourcc", cv2.CAP_PROP_FOURCC, code, 1),
-            ("width", cv2.CAP_PROP_FRAME_WIDTH, settings.width, 1),
-            ("height", cv2.CAP_PROP_FRAME_HEIGHT, settings.height, 1),
-            ("fps", cv2.CAP_PROP_FPS, settings.fps, 1),
-            ("manual exposure", cv2.CAP_PROP_AUTO_EXPOSURE, exposure and V4L2_MANUAL_EXPOSURE, 1),
-            ("exposure_us", cv2.CAP_PROP_EXPOSURE, exposure, V4L2_EXPOSURE_UNIT_US),
-            ("gain", cv2.CAP_PROP_GAIN, settings.gain, 1),
-        ]
-        given = [(key, prop, float(value), unit) for key, prop, value, unit in wanted if value is not None]
-        for _, prop, value, _ in given:
-            capture.set(prop, value)
-        for key, prop, value, unit in given:
-            if key == "fourcc":
-                confirm(
-                    key, settings.fourcc, (int(capture.get(prop)) % (1 << 32)).to_bytes(4, "little").decode("latin-1")
-                )
-            else:
-                confirm(key, value * unit, capture.get(prop) * unit, 0.02 if key in ("fps", "exposure_us") else 1e-6)
+            raise InputError(f"cannot open {self.name}\nClose any other program that uses it.")
+        self._set_mode(capture, mode)
+        self._set_controls(capture)
         return capture
+
+    def _set_mode(self, capture: cv2.VideoCapture, mode: v4l2.Mode) -> None:
+        """In this order, since each limits the next. OpenCV acts on the size only once it has both sides."""
+        if mode.fourcc in v4l2.READABLE_FORMATS:
+            capture.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*mode.fourcc))
+        capture.set(cv2.CAP_PROP_FRAME_WIDTH, mode.width)
+        capture.set(cv2.CAP_PROP_FRAME_HEIGHT, mode.height)
+        if mode.fps:
+            capture.set(cv2.CAP_PROP_FPS, mode.fps)
+        actual = v4l2.Mode(
+            v4l2.fourcc_name(int(capture.get(cv2.CAP_PROP_FOURCC))),
+            int(capture.get(cv2.CAP_PROP_FRAME_WIDTH)),
+            int(capture.get(cv2.CAP_PROP_FRAME_HEIGHT)),
+            capture.get(cv2.CAP_PROP_FPS),
+        )
+        for key, value in actual._asdict().items():
+            if (asked := getattr(self._settings, key)) is not None:
+                confirm(key, asked, value, v4l2.FPS_TOLERANCE if key == "fps" else 0)
+        # Left to decode a broken JPEG itself, OpenCV fills it up with the frame before and calls it good.
+        self._gives_jpeg = actual.fourcc in v4l2.JPEG_FORMATS
+        if self._gives_jpeg:
+            capture.set(cv2.CAP_PROP_CONVERT_RGB, 0)
+
+    def _set_controls(self, capture: cv2.VideoCapture) -> None:
+        if self._settings.exposure_us:
+            capture.set(cv2.CAP_PROP_AUTO_EXPOSURE, V4L2_MANUAL_EXPOSURE)
+            confirm("manual exposure", V4L2_MANUAL_EXPOSURE, capture.get(cv2.CAP_PROP_AUTO_EXPOSURE))
+            steps = max(round(self._settings.exposure_us / V4L2_EXPOSURE_UNIT_US), 1)
+            capture.set(cv2.CAP_PROP_EXPOSURE, steps)
+            self._exposure_us = round(capture.get(cv2.CAP_PROP_EXPOSURE)) * V4L2_EXPOSURE_UNIT_US
+            confirm("exposure_us", steps * V4L2_EXPOSURE_UNIT_US, self._exposure_us, 0.02)
+        if self._settings.gain is not None:
+            capture.set(cv2.CAP_PROP_GAIN, self._settings.gain)
+            confirm("gain", self._settings.gain, capture.get(cv2.CAP_PROP_GAIN))
 
     def _open_stream(self) -> cv2.VideoCapture:
         if key := next((key for key in _DEVICE_KEYS if getattr(self._settings, key) is not None), None):
@@ -135,15 +166,26 @@ class OpenCVCamera(Source):
         if not capture.isOpened():
             advice = "It is not a video that FFmpeg reads." if self._is_file else "Check the address and the password."
             raise InputError(f"cannot open {self.name}\n{advice}")
+        capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # OpenCV 4.11 has it off
         return capture
 
     def _image(self) -> Image | None:
-        ok, image = self._capture.read()
-        if not ok:
-            return None
-        return np.asarray(
-            cv2.cvtColor(image, cv2.COLOR_BGR2RGB if self._settings.colour else cv2.COLOR_BGR2GRAY), np.uint8
-        )
+        """The next good frame, or None if the source has ended."""
+        conversion = cv2.COLOR_BGR2RGB if self._settings.colour else cv2.COLOR_BGR2GRAY
+        deadline_s = time.monotonic() + MAX_RETRY_S
+        for _ in range(MAX_BAD_READS):
+            if (bgr := self._read_bgr()) is not None:
+                return np.asarray(cv2.cvtColor(bgr, conversion), np.uint8)
+            if time.monotonic() > deadline_s:
+                break
+        return None
+
+    def _read_bgr(self) -> cv2.typing.MatLike | None:
+        with suppress(cv2.error):
+            ok, data = self._capture.read()
+            if ok:
+                return cv2.imdecode(data, cv2.IMREAD_COLOR) if self._gives_jpeg else data
+        return None
 
     def _skip_backlog(self, opening_s: float) -> None:
         """FFmpeg keeps the frames that came while it probed the stream. Their arrival would not tell their time."""
@@ -161,7 +203,7 @@ class OpenCVCamera(Source):
             stamp_us = round(self._capture.get(cv2.CAP_PROP_POS_MSEC) * 1000) if self._is_v4l2 else 0
             host_us = stamp_us if 0 <= host_us - stamp_us < 1_000_000 else host_us
             if self._started.is_set():
-                self._frames.put(UntimedFrame(image, host_us, exposure_us=self._settings.exposure_us))
+                self._frames.put(UntimedFrame(image, host_us, exposure_us=self._exposure_us))
         self._frames.put(DeviceError(f"{self.name} {'was unplugged' if self._is_v4l2 else 'has ended its stream'}"))
 
     def _read_file(self) -> None:
@@ -203,4 +245,5 @@ class OpenCVCamera(Source):
 def _silence_opencv() -> None:
     """OpenCV and FFmpeg print whole URLs, with their passwords."""
     os.environ["OPENCV_FFMPEG_LOGLEVEL"] = "-8"
-    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    logging: Any = getattr(cv2.utils, "logging", cv2)  # OpenCV 4.11 has the function at its top level
+    logging.setLogLevel(LOG_LEVEL_SILENT)
