@@ -4,6 +4,9 @@ import os
 from contextlib import suppress
 from typing import Any, Literal
 
+from pydantic import model_validator
+from typing_extensions import Self
+
 from a2of_stream.errors import DeviceError, InputError
 from a2of_stream.records import FrameFormat, Packet, UntimedFrame, host_now_us
 from a2of_stream.sources.devices import (
@@ -20,6 +23,11 @@ from a2of_stream.sources.source import Source
 TRANSPORT_LAYERS = {"usb": "BaslerUsb", "gige": "BaslerGigE", "emulator": "BaslerCamEmu"}
 # Bayer data take a third of the bandwidth of RGB.
 COLOUR_FORMATS = ("BayerRG8", "BayerBG8", "BayerGR8", "BayerGB8", "RGB8", "RGB8Packed", "BGR8", "BGR8Packed")
+MANUAL_CONTROLS = (  # our key, its node, the node of its automatic control, and the type that pylon takes
+    ("exposure_us", "ExposureTime", "ExposureAuto", float),
+    ("gain", "Gain", "GainAuto", float),
+    ("gain_raw", "GainRaw", "GainAuto", int),
+)
 WAIT_MS = 50
 INSTALL = "Install it with `pip install 'a2of-stream[basler]'`."
 ADVICE = "Check its cable and udev rules with `a2of-stream doctor`; for one on Ethernet set `camera.transport` to gige."
@@ -32,6 +40,13 @@ class BaslerSettings(FrameCameraSettings):
     transport: Literal["usb", "gige", "emulator"] = "usb"
     serial: str | None = None
     exposure_line: str | None = None  # the output, such as Line2, that is active during each exposure
+    gain_raw: int | None = None  # for older GigE models, whose steps have a different size in dB for each sensor
+
+    @model_validator(mode="after")
+    def _one_gain(self) -> Self:
+        if self.gain is not None and self.gain_raw is not None:
+            raise ValueError("gain and gain_raw both set the gain: give one")
+        return self
 
     def open(self) -> Source:
         return Basler(self)
@@ -80,13 +95,17 @@ class Basler(Source):
                 node = self._node(offset)
                 node.SetValue(node.GetMax() // 2 // node.GetInc() * node.GetInc())
         self.frame_format = FrameFormat(self._node("Height").GetValue(), self._node("Width").GetValue(), channels)
-        for key, name, automatic in (("exposure_us", "ExposureTime", "ExposureAuto"), ("gain", "Gain", "GainAuto")):
+        if settings.gain is not None and not self._node("Gain") and (raw := self._node("GainRaw")):
+            steps = f"{raw.GetMin()} to {raw.GetMax()}"
+            raise InputError(f"{self.name} has no gain in dB: set gain_raw, which takes {steps}")
+        for key, name, automatic, number_type in MANUAL_CONTROLS:
             if (value := getattr(settings, key)) is not None:
                 if self._node(automatic):
                     self._set(key, automatic, "Off")
-                self._set(key, name, float(value), tolerance=0.02)
+                self._set(key, name, number_type(value), tolerance=0.02)
         if settings.fps:
-            self._set("fps", "AcquisitionFrameRateEnable", True)
+            if self._node("AcquisitionFrameRateEnable"):
+                self._set("fps", "AcquisitionFrameRateEnable", True)
             self._set("fps", "AcquisitionFrameRate", settings.fps, tolerance=0.01)
         if settings.exposure_line:
             line = known_name("exposure_line", settings.exposure_line, self._node("LineSelector").GetSymbolics())
@@ -94,7 +113,7 @@ class Basler(Source):
                 self._set("exposure_line", name, value)
 
         # The exposure or the link can hold the camera below the rate that it has accepted.
-        rate = self._node("ResultingFrameRate")
+        rate = self._node("ResultingFrameRate") or self._node("BslResultingAcquisitionFrameRate")
         if rate and settings.fps:
             confirm("fps", settings.fps, rate.GetValue(), 0.02)
         self._interval_s = 1 / rate.GetValue() if rate else 1 / (settings.fps or 1)

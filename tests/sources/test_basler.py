@@ -1,5 +1,7 @@
 """On pylon's emulator, whose transport layer reaches no real camera."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -64,6 +66,7 @@ def test_frames_are_rgb_or_grey_and_counted(open_basler, tmp_path, colour):
     ("settings", "message"),
     [
         ({"gain": 900}, "refused gain: Value 900"),
+        ({"gain": 6, "gain_raw": 300}, "give one"),
         ({"width": 8000}, "refused width"),
         ({"exposure_line": "Line9"}, "exposure_line: this camera has no 'Line9'"),
         ({"serial": "7"}, "serial number 7 was found\nConnected: 0815-0000"),
@@ -72,6 +75,41 @@ def test_frames_are_rgb_or_grey_and_counted(open_basler, tmp_path, colour):
 def test_a_refused_setting_is_an_error(open_basler, settings, message):
     with pytest.raises(InputError, match=message):
         open_basler(**settings)
+
+
+@pytest.fixture
+def rename_nodes(monkeypatch):
+    """Makes the emulator another model: each name reaches the node that it maps to, or none."""
+    from pypylon import pylon
+
+    def rename_nodes(names):
+        real = pylon.InstantCamera.GetNodeMap
+
+        def node_map(camera):
+            return SimpleNamespace(GetNode=lambda name: real(camera).GetNode(names.get(name, name) or "Absent"))
+
+        monkeypatch.setattr(pylon.InstantCamera, "GetNodeMap", node_map)
+
+    return rename_nodes
+
+
+def test_an_older_gige_model_takes_its_gain_in_raw_steps(open_basler, rename_nodes):
+    rename_nodes({"Gain": None, "ExposureTime": None})
+    with pytest.raises(InputError, match="no gain in dB: set gain_raw, which takes 192 to 1023"):
+        open_basler(gain=6)
+    source = open_basler(gain_raw=300, exposure_us=3000)
+    assert [value(source, name) for name in ("GainRaw", "ExposureTimeAbs")] == [300, 3000]
+
+
+def test_a_model_with_no_switch_for_its_frame_rate_takes_one(open_basler, rename_nodes):
+    rename_nodes({"AcquisitionFrameRateEnable": None, "ResultingFrameRateAbs": None})
+    assert value(open_basler(fps=50), "AcquisitionFrameRate") == 50
+
+
+def test_an_ace_2_that_is_held_below_its_frame_rate_is_an_error(open_basler, rename_nodes):
+    rename_nodes({"ResultingFrameRateAbs": None, "BslResultingAcquisitionFrameRate": "Gain"})
+    with pytest.raises(InputError, match=r"refused fps: 50\.0; it reports 20"):
+        open_basler(fps=50, gain=20)
 
 
 def test_unplugging_is_a_device_error(open_basler):
