@@ -77,7 +77,8 @@ class ProducerProcess:
             for record in ring.read(until_ns):
                 if record.overtaken:
                     losses[f"{items} overwritten in capture"] += record.lost_before
-                    stamped += [(record.stamp_ns, EventLoss())] * (items == "events")
+                    if items == "events":
+                        stamped.append((record.stamp_ns, EventLoss()))
                 stamped.append((record.stamp_ns, decode(record.label, record.payload)))
         return [(stamp_ns // 1000, packet) for stamp_ns, packet in sorted(stamped, key=lambda item: item[0])]
 

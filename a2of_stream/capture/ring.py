@@ -3,6 +3,7 @@
 The memory is an anonymous file: it has no name to leave behind, and takes nothing from /dev/shm.
 """
 
+import ctypes
 import mmap
 import os
 import struct
@@ -18,6 +19,7 @@ Bytes = NDArray[np.uint8]
 _HEADER_BYTES = 64
 _CLAIMED, _PUBLISHED, _NEWEST, _HEARTBEAT = range(4)  # positions count every byte ever written
 _PREFIX = struct.Struct("<5q")
+_MFD_CLOEXEC = 1
 _FENCE = threading.Lock()
 
 
@@ -30,7 +32,11 @@ class Record(NamedTuple):
 
 
 def new_memory() -> int:
-    return os.memfd_create("a2of-stream")
+    """Through libc, since Pythons that are built for an old glibc, as conda's are, lack `os.memfd_create`."""
+    memory: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"a2of-stream", _MFD_CLOEXEC)
+    if memory < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return memory
 
 
 def _fence() -> None:
