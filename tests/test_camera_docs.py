@@ -40,7 +40,7 @@ def test_every_key_is_documented():
 
     kinds = set(re.findall(r"^\| \[`(\w+)`", TEXT, re.M)) | {"simulated_sensor"}
     ours = [one for one in sections(SourceSettings) if getattr(one.model_fields.get("kind"), "default", None) in kinds]
-    assert len(ours) == 7
+    assert len(ours) == 9
     assert [key for section in [*ours, SyncSettings] for key in section.model_fields if f"`{key}`" not in TEXT] == []
 
 

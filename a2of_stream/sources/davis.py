@@ -17,13 +17,13 @@ Bias = tuple[Annotated[int, Field(ge=0, le=7)], Annotated[int, Field(ge=0, le=25
 
 
 class _ChipSettings(InivationSettings):
-    kind: Literal["davis"] = "davis"
     biases: dict[str, Bias] = Field(default={})  # name: [coarse, fine]
 
 
 class DavisSensorSettings(_ChipSettings):
     """Of a DAVIS that is paired with a frame camera."""
 
+    kind: Literal["davis"] = "davis"
     trigger_input: bool = True
 
     def open(self) -> Source:
@@ -31,6 +31,7 @@ class DavisSensorSettings(_ChipSettings):
 
 
 class DavisSettings(_ChipSettings):
+    kind: Literal["davis"] = "davis"
     exposure_us: int | None = Field(default=None, gt=0, le=8_000_000)  # automatic if it is not given
     fps: float | None = Field(default=None, ge=0.125, le=1000)
     colour: bool = True  # false asks a colour model for grey frames
