@@ -15,3 +15,11 @@ class EngineError(ProductError):
 
 class DeviceError(ProductError):
     """A camera that had opened has failed, or was unplugged. Its producer is started again."""
+
+
+class GpuLostError(ProductError):
+    """CUDA has failed in a way that lasts until the process ends."""
+
+
+def first_line(error: BaseException) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from a2of_stream.config import Processing
 from a2of_stream.engine.engine import MAX_SLOTS, Batch
 from a2of_stream.engine.loading import open_engine
-from a2of_stream.events.mapped import MappedEventRing
 from a2of_stream.events.ring import EventRing
 from a2of_stream.model.network import A2OF, Network
 from a2of_stream.model.weights import choose_weights, load_network
@@ -19,6 +18,10 @@ def configured_network(settings: Processing) -> A2OF:
     return load_network(choose_weights(settings.network, settings.weights))
 
 
+def most_new_frames(settings: Processing) -> int:
+    return settings.frames_per_pair - 1 if settings.frames_per_pair else MAX_SLOTS
+
+
 class Interpolation:
     def __init__(
         self,
@@ -28,14 +31,10 @@ class Interpolation:
         max_events: int = OFFLINE_MAX_EVENTS,
         overlap: bool = False,
     ) -> None:
-        most_new_frames = settings.frames_per_pair - 1 if settings.frames_per_pair else MAX_SLOTS
-        self.engine = open_engine(network, geometry.output_format, settings.engine, most_new_frames, overlap)
+        self.engine = open_engine(network, geometry.output_format, settings.engine, most_new_frames(settings), overlap)
         # Batches and captured frames that may wait for the engine, which then never waits for us.
         self.in_flight = 4 + 2 * self.engine.pairs_at_once
-        device, event_map = self.engine.device, geometry.event_map
-        self.ring = (
-            EventRing(device, max_events) if event_map is None else MappedEventRing(event_map, device, max_events)
-        )
+        self.ring = EventRing(self.engine.device, max_events, geometry.event_map)
 
     def batches(self, first: Frame, second: Frame, times_us: Sequence[int], with_flow: bool = False) -> Iterator[Batch]:
         return self.engine.interpolate(first, second, times_us, self.ring.fill, with_flow)

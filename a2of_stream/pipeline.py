@@ -51,10 +51,11 @@ class Pipeline:
             packet = replace(packet, image=self.geometry.frame(packet.image)) if self.geometry else packet
         elif isinstance(packet, EventBatch):
             self.meter.totals["events"] += len(packet.events)
-            if self.interpolation:
-                self.interpolation.ring.release(self.pairing.spent_until_us())
-                self.meter.losses["events overrun"] += self.interpolation.ring.push(packet)
+        spent_until_us = self.pairing.spent_until_us()
         self.pairing.push(packet)
+        if isinstance(packet, EventBatch) and self.interpolation:  # last, as the device may fail
+            self.interpolation.ring.release(spent_until_us)
+            self.meter.losses["events overrun"] += self.interpolation.ring.push(packet)
 
     def wanted(self, pair: Pair) -> int:
         return self._schedule.wanted(pair.first.t_us, pair.second.t_us) if pair.first else 0

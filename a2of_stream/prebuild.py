@@ -31,9 +31,9 @@ def prebuild(config_name: str | None, assignments: Sequence[str], size: tuple[in
     output_format = Geometry(cut, frame_format, frame_format[:2]).output_format
 
     from a2of_stream.engine.loading import build_engine  # late: torch is slow to import
-    from a2of_stream.interpolation import configured_network
+    from a2of_stream.interpolation import configured_network, most_new_frames
 
-    build_engine(configured_network(settings), output_format, settings.engine)
+    build_engine(configured_network(settings), output_format, settings.engine, most_new_frames(settings))
     log.info("the engine for %s frames is ready in %s", output_format, settings.engine.directory)
 
 

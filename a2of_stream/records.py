@@ -85,6 +85,14 @@ class EventLoss:
 Packet = Frame | UntimedFrame | EventBatch | Trigger | Break | EventLoss
 
 
+class EventMap(NamedTuple):
+    """Where the pixels of the event sensor and of the output lie on each other's grid, as (x, y)."""
+
+    to_output: NDArray[np.float32]  # (sensor H, sensor W, 2)
+    to_sensor: NDArray[np.float32]  # (output H, output W, 2)
+    inverted: bool  # ON and OFF change places
+
+
 class Sink(Protocol):
     """Where the stream goes. Leaving it by an exception discards a file that is not whole."""
 

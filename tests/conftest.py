@@ -27,6 +27,23 @@ def pytest_runtest_setup(item):
             pytest.skip("needs a CUDA GPU")
 
 
+@pytest.fixture
+def cuda():
+    """A simulated GPU, on which the test must leave no race."""
+    from tests.simulated_cuda import SimulatedCuda
+
+    with SimulatedCuda() as simulation:
+        yield simulation
+    assert not simulation.races
+
+
+@pytest.fixture(params=["cpu", "simulated", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    if request.param == "simulated":
+        request.getfixturevalue("cuda")
+    return "cpu" if request.param == "cpu" else "cuda"
+
+
 @pytest.fixture(scope="session", autouse=True)
 def engines(tmp_path_factory):
     """One folder for the whole run, and for its subprocesses, so that each engine is built once."""

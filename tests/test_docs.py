@@ -65,7 +65,9 @@ def test_the_engine_commands_ask_for_the_right_builds(monkeypatch):
     from a2of_stream.cli import build_engine, run_tool
 
     asked = []
-    monkeypatch.setattr(loading, "build_engine", lambda _, size, settings: asked.append((str(size), settings.backend)))
+    monkeypatch.setattr(
+        loading, "build_engine", lambda _, size, settings, most: asked.append((str(size), settings.backend))
+    )
     for line in commands("engines", ["python", "tools/build_engine.py"]):
         monkeypatch.setattr(sys, "argv", ["build_engine.py", *line])
         assert run_tool(build_engine, None) == 0

@@ -12,8 +12,8 @@ from a2of_stream.records import FrameFormat
 from a2of_stream.sync.schedule import ByFactor
 
 
-def measure(formats: Sequence[FrameFormat], seconds: float) -> Iterator[dict[str, Any]]:
-    for device in ["cpu"] + ["cuda"] * torch.cuda.is_available():
+def measure(formats: Sequence[FrameFormat], seconds: float, devices: Sequence[str] = ()) -> Iterator[dict[str, Any]]:
+    for device in devices or (["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]):
         for frame_format in formats:
             workload, tensors = Workload(frame_format, "dense"), torch.zeros(8, 4, *frame_format[:2], device=device)
             pair = partial(_pair, EventRing(device), workload, tensors)

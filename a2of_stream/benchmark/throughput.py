@@ -7,7 +7,6 @@ import tempfile
 from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -18,7 +17,6 @@ from a2of_stream.benchmark.rife import load_rife
 from a2of_stream.benchmark.workload import EVENTS_PER_PIXEL, INTERVAL_US, Workload, seconds_each
 from a2of_stream.config import OutputSettings, Processing
 from a2of_stream.engine.engine import Batch
-from a2of_stream.engine.graphs import padded_size
 from a2of_stream.interpolation import Interpolation, configured_network
 from a2of_stream.offline.replay import play
 from a2of_stream.pipeline import Pipeline
@@ -32,18 +30,18 @@ Row = dict[str, Any]
 
 
 def measure(
-    settings: Processing, formats: Sequence[FrameFormat], factors: Sequence[int], seconds: float, prototype: Path | None
+    settings: Processing, formats: Sequence[FrameFormat], factors: Sequence[int], seconds: float
 ) -> Iterator[Row]:
     for frame_format in formats:
         for factor in factors:
             with fresh_process() as process:
                 case = settings.model_copy(update={"factor": factor, "fps": None})
-                yield from process.submit(_measure_case, case, frame_format, seconds, prototype).result()
+                yield from process.submit(_measure_case, case, frame_format, seconds).result()
 
 
-def _measure_case(settings: Processing, frame_format: FrameFormat, seconds: float, prototype: Path | None) -> list[Row]:
+def _measure_case(settings: Processing, frame_format: FrameFormat, seconds: float) -> list[Row]:
     on_gpu, new_frames = torch.cuda.is_available(), (settings.frames_per_pair or 1) - 1
-    free_bytes = torch.cuda.mem_get_info()[0] if on_gpu else 0
+    free_bytes = torch.cuda.mem_get_info()[0] if on_gpu else 0  # with CUDA's own context made
     geometry = Geometry(settings, frame_format, frame_format[:2])
     network = configured_network(settings)
     ours = Interpolation(network, settings, geometry, overlap=True)
@@ -69,8 +67,6 @@ def _measure_case(settings: Processing, frame_format: FrameFormat, seconds: floa
             if name in engines
         }
         turns["whole"] = partial(_delivered_pair_s, ours, settings, geometry, workload)
-        if prototype and frame_format.height < 480:
-            turns["eager prototype"] = partial(_prototype_pair_s, prototype, frame_format, new_frames)
         rounds = [{name: turn(min(seconds, TURN_S)) for name, turn in turns.items()} for _ in range(count)]
         row: Row = {"size": str(frame_format), "factor": new_frames + 1, "events": density, "engine": ours.engine.name}
         rows.append(row | _figures(rounds, new_frames) | memory)
@@ -81,12 +77,11 @@ def _figures(rounds: list[dict[str, float]], new_frames: int) -> Row:
     """Medians. A ratio is taken within each round, where a shared machine has the least time to change its speed."""
     rates = {name: round(new_frames / median(each[name] for each in rounds), 1) for name in rounds[0]}
     ratios = {name: median(x[name] / x["singly" if "singly" in name else "engine"] for x in rounds) for name in rates}
-    return {
-        "new frames/s": rates.pop("engine"),
-        "to a subscriber": rates.pop("whole"),
-        "share": f"{1 / ratios['whole']:.0%}",
-        "singly": rates.pop("singly"),
-    } | {peer: f"{rate} ({ratios[peer]:.2f}×)" for peer, rate in sorted(rates.items())}
+    figures: Row = {"new frames/s": rates.pop("engine"), "to a subscriber": rates.pop("whole")}
+    figures |= {"share": f"{1 / ratios['whole']:.0%}", "singly": rates.pop("singly")}
+    for peer in sorted(rates):
+        figures |= {peer: rates[peer], f"times {peer}": round(ratios[peer], 2)}
+    return figures
 
 
 def _pair_s(
@@ -137,16 +132,3 @@ def _delivered_pair_s(
                 Pipeline(settings, geometry, interpolation, publisher),
             )
         return counted.result()
-
-
-def _prototype_pair_s(folder: Path, frame_format: FrameFormat, new_frames: int, seconds: float) -> float:
-    """The network alone, as `folder`/network.py defines it, in eager torch."""
-    spec = importlib.util.spec_from_file_location("prototype_network", folder / "network.py")
-    assert spec and spec.loader
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    device, size = "cuda" if torch.cuda.is_available() else "cpu", padded_size(frame_format, 32)
-    network = module.RealtimeA2OF().to(device).eval().requires_grad_(False)
-    frames, events = torch.rand(2, 1, 3, *size, device=device), torch.zeros(new_frames, 4, *size, device=device)
-    taus = torch.arange(1, new_frames + 1, device=device).view(-1, 1, 1, 1) / (new_frames + 1)
-    network(*frames, events[:1], events, taus)
-    return seconds_each(lambda: network(*frames, events[:1], events, taus).cpu(), seconds)

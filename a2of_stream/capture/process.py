@@ -5,7 +5,6 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import time
 from collections import Counter
 from contextlib import suppress
@@ -14,14 +13,13 @@ from typing import Any
 
 from a2of_stream.capture.packets import decode
 from a2of_stream.capture.ring import RingReader, new_memory
+from a2of_stream.child_process import start_module
 from a2of_stream.records import EventLoss, Packet, host_now_us
 from a2of_stream.sources.source import SourceSettings
 
 OPEN_TIMEOUT_US = 60_000_000
 START_TIMEOUT_US = 10_000_000
 HEARTBEAT_TIMEOUT_US = 1_500_000
-# The empty entry is the working directory, where a user's file could shadow a library.
-_PRODUCER = "import sys; sys.path[:] = filter(None, sys.path); from a2of_stream.capture.producer import main; main()"
 
 
 class ProducerProcess:
@@ -35,9 +33,9 @@ class ProducerProcess:
         self.control = Connection(ours.detach())
         with theirs:
             handles = [theirs.fileno(), *self._memories, bell]
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _PRODUCER, *map(str, handles)],
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            self._process = start_module(
+                "a2of_stream.capture.producer",
+                handles,
                 stdin=subprocess.DEVNULL,
                 pass_fds=handles,
                 start_new_session=True,  # Ctrl-C is the parent's to act on

@@ -11,6 +11,7 @@ from a2of_stream.errors import EngineError
 def check_compute(settings: EngineSettings) -> Iterator[Finding]:
     import torch
 
+    from a2of_stream.cuda import why_no_gpu
     from a2of_stream.engine.loading import backend_kinds
 
     if torch.cuda.is_available():
@@ -23,7 +24,7 @@ def check_compute(settings: EngineSettings) -> Iterator[Finding]:
         yield problem("GPU", f"torch {torch.__version__} is built without CUDA", "Install a CUDA build of torch.")
     else:
         advice = f"Check that nvidia-smi shows CUDA {torch.version.cuda} or later, and see CUDA_VISIBLE_DEVICES."
-        yield problem("GPU", "there is an NVIDIA driver, but torch finds no GPU", advice)
+        yield problem("GPU", f"there is an NVIDIA driver, but {why_no_gpu()}", advice)
 
     first = True
     for kind in backend_kinds(settings):

@@ -2,17 +2,16 @@
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
 import torch
 from torch import Tensor, nn
 
+from a2of_stream.cuda import Launch, why_no_gpu
 from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.errors import EngineError
-
-Launch = Callable[[], None]
 
 
 class Program(ABC):
@@ -62,6 +61,6 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 
 def gpu_name() -> str:
-    if not torch.cuda.is_available():
-        raise EngineError("torch finds no CUDA GPU")
+    if reason := why_no_gpu():
+        raise EngineError(reason)
     return torch.cuda.get_device_name()

@@ -5,13 +5,14 @@ import hashlib
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from a2of_stream.errors import InputError
+from a2of_stream.whole_file import write_whole
 
 MANIFEST = "manifest.json"
 
@@ -36,20 +37,22 @@ def code_digest() -> str:
 class CachedEngine:
     def __init__(self, directory: Path, label: str, key: dict[str, Any]) -> None:
         self.folder = directory / f"{label}-{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:12]}"
-        self.checks_db: dict[str, float] = {}  # PSNR against torch, by machine
+        self.checks_db: dict[str, float] = {}  # PSNR against torch, by machine and form
         self._key = key
+        self._unwritable: str | None = None  # why
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Two pipelines that start together build once."""
+        """Two pipelines that start together build once. A folder that cannot be written needs no lock."""
         try:
             self.folder.parent.mkdir(parents=True, exist_ok=True)
             lock = self.folder.with_name(f".{self.folder.name}.lock").open("a")
         except OSError as error:
-            message = f"cannot write to {self.folder.parent}: {error.strerror}; set engine.directory to another folder"
-            raise InputError(message) from error
-        with lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            self._unwritable = error.strerror
+            lock = None
+        with lock or nullcontext():
+            if lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
     def is_sound(self) -> bool:
@@ -63,13 +66,19 @@ class CachedEngine:
         return True
 
     def clear(self) -> None:
+        if self._unwritable:
+            raise InputError(
+                f"cannot write to {self.folder.parent}: {self._unwritable}; set engine.directory to another folder"
+            )
+        self.checks_db = {}
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir()
 
     def seal(self) -> None:
         manifest = {"key": self._key, "sha256": self._digests(), "psnr_against_torch_db": self.checks_db}
-        (self.folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
+        with suppress(OSError):  # a read-only engine is checked again at each start
+            write_whole(self.folder / MANIFEST, json.dumps(manifest, indent=2).encode() + b"\n")
 
     def _digests(self) -> dict[str, str]:
-        files = sorted(path for path in self.folder.iterdir() if path.name != MANIFEST)
+        files = sorted(path for path in self.folder.iterdir() if MANIFEST not in path.name)
         return {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in files}

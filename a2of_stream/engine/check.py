@@ -10,13 +10,13 @@ from torch import Tensor
 
 from a2of_stream.engine.engine import Engine
 from a2of_stream.engine.graphs import Graphs
-from a2of_stream.engine.lanes import Lanes
 from a2of_stream.records import Frame, FrameFormat, Image
 
 LEAST_PSNR_DB = 50.0
 _INTERVAL_US = 10_000
 _SHIFT_PX = (5.3, -2.6)
 _CONTRAST_STEP = 0.2
+_LEAST_ERROR = 1e-3  # keeps the figure finite
 
 
 class _SlidingTexture:
@@ -42,22 +42,41 @@ class _SlidingTexture:
         return True
 
 
-def psnr_against_torch_db(engine: Engine | Lanes, reference: Graphs) -> float:
-    """The worst figure over every batch size."""
-    scene, worst_error = _SlidingTexture(engine.frame_format), 1e-3
+def checked_counts(engine: Engine) -> list[int]:
+    """Passes of these many frames run each batch size from the first slot and, if there is room, from a later one."""
+    largest = engine.batch_sizes[0]
+    return sorted(
+        {start + size for start in (0, largest) for size in engine.batch_sizes if start + size <= engine.slots}
+    )
+
+
+def psnr_against_torch_db(engines: Sequence[Engine], reference: Graphs) -> float:
+    """The worst figure of engines that are built alike, over both ways in which a pair's first frame gets there."""
+    scene, counts = _SlidingTexture(reference.frame_format), checked_counts(engines[0])
     frames = [Frame(scene.image(t_us), t_us) for t_us in (0, _INTERVAL_US)]
+    times_us = [_INTERVAL_US * (2 * step + 1) // (2 * counts[-1] + 1) for step in range(counts[-1])]
+    truths, worst_error = _true_frames(reference, scene, frames, times_us), _LEAST_ERROR
+    for engine in engines:
+        for number, count in enumerate(counts):
+            if number == len(counts) - 1:  # the pair before leaves the first frame on the device
+                earlier = Frame(frames[1].image, -_INTERVAL_US)
+                list(engine.interpolate(earlier, frames[0], [-1], scene.fill))
+            batches = list(engine.interpolate(frames[0], frames[1], times_us[:count], scene.fill))
+            for image, truth in zip((image for batch in batches for image in batch.images()), truths):
+                worst_error = max(worst_error, math.sqrt(cv2.norm(image, truth, cv2.NORM_L2SQR) / image.size))
+    return 20 * math.log10(255 / worst_error)
+
+
+def _true_frames(reference: Graphs, scene: _SlidingTexture, frames: list[Frame], times_us: list[int]) -> list[Image]:
     *ends, whole = reference.pair_inputs()
     for end, frame in zip(ends, frames):
         end.copy_(torch.from_numpy(frame.image).view(end.shape))
-    tensors = whole.repeat(2, 1, 1, 1)
+    tensors, truths = whole.repeat(2, 1, 1, 1), []
     scene.fill(tensors[:1], 0, _INTERVAL_US, [])
     context = reference.pair(*ends, tensors[:1])
-    for size in engine.batch_sizes:
-        times_us = [_INTERVAL_US * (2 * step + 1) // (2 * size + 1) for step in range(size)]
-        batches = engine.interpolate(frames[0], frames[1], times_us, scene.fill)
-        for t_us, image in zip(times_us, [image for batch in batches for image in batch.images()]):
-            scene.fill(tensors, 0, _INTERVAL_US, [t_us])
-            tau = tensors.new_full((1, 1, 1, 1), t_us / _INTERVAL_US)
-            truth = reference.between(tensors[:1], tensors[1:], tau, *context)[0].cpu().numpy().reshape(image.shape)
-            worst_error = max(worst_error, math.sqrt(cv2.norm(image, truth, cv2.NORM_L2SQR) / image.size))
-    return 20 * math.log10(255 / worst_error)
+    for t_us in times_us:
+        scene.fill(tensors, 0, _INTERVAL_US, [t_us])
+        tau = tensors.new_full((1, 1, 1, 1), t_us / _INTERVAL_US)
+        levels = reference.between(tensors[:1], tensors[1:], tau, *context)[0]
+        truths.append(levels.cpu().numpy().reshape(reference.frame_format.shape))
+    return truths

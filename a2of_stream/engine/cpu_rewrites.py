@@ -1,5 +1,6 @@
 """Equal forms of the operations that OpenVINO runs slowly or inexactly on a CPU. They apply only while exporting."""
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any
@@ -8,8 +9,10 @@ import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+
+from a2of_stream.model.layers import UNet, sample, sampling_grid, warp
 
 VECTOR_CHANNELS = 8  # its kernels work on blocks of this many channels, and pad smaller maps
 VECTOR_LANES = 16
@@ -89,11 +92,11 @@ def _avg_pool2d(x: Tensor, side: int, *others: Any, **options: Any) -> Tensor:
     return x
 
 
-def _grid_sample(x: Tensor, grid: Tensor, **options: Any) -> Tensor:
+def _warp(x: Tensor, flow: Tensor, stride: int) -> Tensor:
     """A grid is made as two planes, which have to be interleaved."""
-    batch, height, width, _ = map(int, grid.shape)
-    planes = grid.permute(0, 3, 1, 2).reshape(batch, 2, -1)
-    return F.grid_sample(x, _interleaved(planes).reshape(batch, height, width, 2), **options)
+    batch, _, height, width = map(int, flow.shape)
+    planes = sampling_grid(flow, stride).reshape(batch, 2, -1)
+    return sample(x, _interleaved(planes).reshape(batch, height, width, 2))
 
 
 _REWRITES: dict[object, Callable[..., Tensor]] = {
@@ -101,10 +104,36 @@ _REWRITES: dict[object, Callable[..., Tensor]] = {
     F.pixel_shuffle: _pixel_shuffle,
     F.interpolate: _interpolate,
     F.avg_pool2d: _avg_pool2d,
-    F.grid_sample: _grid_sample,
+    warp: _warp,
 }
 
 
 class CpuRewrites(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return _REWRITES.get(func, func)(*args, **kwargs or {})
+
+
+class _BlockShuffle(nn.Module):
+    """A pixel shuffle that moves whole runs of channels, which lie together in OpenVINO's memory."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        batch, channels, height, width = map(int, x.shape)
+        cells = x.reshape(batch, 2, 2, channels // 4, height, width).permute(0, 3, 4, 1, 5, 2)
+        return cells.reshape(batch, channels // 4, 2 * height, 2 * width)
+
+
+class ForOpenVino(nn.Module):
+    def __init__(self, graph: nn.Module) -> None:
+        super().__init__()
+        self.inner = copy.deepcopy(graph)
+        for block in self.inner.modules():
+            if isinstance(block, UNet):
+                for parameter in block.up.parameters():
+                    parameter.data = parameter.data.unflatten(0, (-1, 4)).transpose(0, 1).flatten(0, 1).contiguous()
+                block.up[1] = _BlockShuffle()
+        self.eval()
+
+    def forward(self, *inputs: Tensor) -> Any:
+        with CpuRewrites():
+            # An output that is also an input would share its memory with whatever was bound last.
+            return tuple(x.clone() for x in self.inner(*inputs))

@@ -6,7 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from a2of_stream.model.layers import LEAK, Residual, UNet, pad_to_multiple
+from a2of_stream.engine.runner import Layout
+from a2of_stream.model.layers import LEAK, Residual, pad_to_multiple
 from a2of_stream.model.network import Network
 from a2of_stream.records import FrameFormat
 
@@ -19,10 +20,8 @@ class PairGraph(nn.Module):
         self.network = network
 
     def forward(self, frame0: Tensor, frame1: Tensor, whole: Tensor) -> tuple[Tensor, ...]:
-        i0, i1 = (
-            pad_to_multiple(frame.float().permute(2, 0, 1)[None] * (1 / 255), self.network.size_multiple, "replicate")
-            for frame in (frame0, frame1)
-        )
+        i0, i1 = (frame.to(whole.dtype).permute(2, 0, 1)[None] * (1 / 255) for frame in (frame0, frame1))
+        i0, i1 = (pad_to_multiple(image, self.network.size_multiple, "replicate") for image in (i0, i1))
         return self.network.pair(i0, i1, whole)
 
 
@@ -39,8 +38,9 @@ class BetweenGraph(nn.Module):
 
     def forward(self, whole: Tensor, before: Tensor, tau: Tensor, *context: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         frames, flows = self.network.between(context, whole, before, tau)
-        levels = (frames.clamp(0, 1) * 255).round()[:, :, : self.height, : self.width]
-        return levels.permute(0, 2, 3, 1).to(self.level_dtype), flows[-1], frames.mean((1, 2, 3))
+        levels = (frames * 255).to(whole.dtype)[:, :, : self.height, : self.width]
+        levels = levels.permute(0, 2, 3, 1)
+        return levels.clamp(0, 255).round().to(self.level_dtype), flows[-1], levels.flatten(1).float().mean(1)
 
 
 class Graphs:
@@ -54,15 +54,18 @@ class Graphs:
         device: str = "cpu",
         level_dtype: torch.dtype = torch.uint8,
     ) -> None:
-        network = _rearranged(copy.deepcopy(network)).to(device, getattr(torch, precision))
+        network = _with_folded_residuals(copy.deepcopy(network)).to(device, getattr(torch, precision))
         self.pair = PairGraph(network).eval()
         self.between = BetweenGraph(network, frame_format, level_dtype).eval()
         self.frame_format, self.device = frame_format, device
+        # Of images and event tensors. float16 holds a level to a sixteenth, and bfloat16 not even to one.
+        self.map_dtype = torch.float16 if precision == "float16" else torch.float32
         self.padded_size = padded_size(frame_format, network.size_multiple)
+        self.layout = Layout(frame_format, self.padded_size, self.map_dtype, device)
 
     def pair_inputs(self) -> tuple[Tensor, ...]:
         frames = (torch.zeros(self.frame_format, dtype=torch.uint8, device=self.device) for _ in range(2))
-        return *frames, torch.zeros(1, 4, *self.padded_size, device=self.device)
+        return *frames, torch.zeros(1, 4, *self.padded_size, dtype=self.map_dtype, device=self.device)
 
     def between_inputs(self, batch: int) -> tuple[Tensor, ...]:
         whole = self.pair_inputs()[-1]
@@ -73,31 +76,18 @@ class Graphs:
     def _context(self) -> list[Tensor]:
         """Only its shapes and types."""
         pair, inputs = self.pair, self.pair_inputs()
-        if self.device == "cpu" and next(pair.parameters()).dtype == torch.float16:  # which a CPU runs very slowly
+        if self.device == "cpu" and self.map_dtype == torch.float16:  # which a CPU runs very slowly
             pair, inputs = copy.deepcopy(pair).to("meta"), tuple(x.to("meta") for x in inputs)
         return [x.to("meta") for x in pair(*inputs)]
 
 
-class _BlockShuffle(nn.Module):
-    """A pixel shuffle that moves whole runs of channels, which lie together in a runtime's memory."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        batch, channels, height, width = map(int, x.shape)
-        cells = x.reshape(batch, 2, 2, channels // 4, height, width).permute(0, 3, 4, 1, 5, 2)
-        return cells.reshape(batch, channels // 4, 2 * height, 2 * width)
-
-
-def _rearranged(network: Network) -> Network:
-    """The same function, in forms that run faster."""
-    for name, block in list(network.named_modules()):
-        if isinstance(block, UNet):
-            for parameter in block.up.parameters():
-                parameter.data = parameter.data.unflatten(0, (-1, 4)).transpose(0, 1).flatten(0, 1).contiguous()
-            block.up[1] = _BlockShuffle()
-        elif isinstance(block, Residual):
-            # x + conv(x) is a convolution with 1 added to its centre taps, which then fuses with the activation.
-            block.conv.weight.data[:, :, 1, 1] += torch.eye(block.conv.in_channels)
-            network.set_submodule(name, nn.Sequential(block.conv, nn.LeakyReLU(LEAK)))
+def _with_folded_residuals(network: Network) -> Network:
+    """x + conv(x) is a convolution with 1 added to its centre taps, which then fuses with the activation."""
+    for parent in list(network.modules()):
+        for name, block in list(parent.named_children()):
+            if isinstance(block, Residual):
+                block.conv.weight.data[:, :, 1, 1] += torch.eye(block.conv.in_channels)
+                setattr(parent, name, nn.Sequential(block.conv, nn.LeakyReLU(LEAK)))
     return network
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from a2of_stream.engine.devices import Download
 from a2of_stream.engine.engine import Batch, Engine, Fill
+from a2of_stream.engine.runner import Download
 from a2of_stream.records import Frame
 
 
@@ -30,7 +30,7 @@ class Lanes:
     def __init__(self, engines: Sequence[Engine]) -> None:
         self._first = first = engines[0]
         self.name, self.frame_format, self.device = first.name, first.frame_format, first.device
-        self.batch_sizes, self.pairs_at_once = first.batch_sizes, len(engines)
+        self.batch_sizes, self.slots, self.pairs_at_once = first.batch_sizes, first.slots, len(engines)
         self._threads, self._free = ThreadPoolExecutor(len(engines), "lane"), SimpleQueue[Engine]()
         for engine in engines:
             self._free.put(engine)
@@ -45,7 +45,7 @@ class Lanes:
             wait(list[Future]([filled, made]), return_when=FIRST_COMPLETED)
             if not filled.done():
                 made.result()  # raises what `fill` did
-            yield Batch(cuts_us, filled.result(), _Pending(made), self.frame_format, self._first.padded_size[0])
+            yield Batch(cuts_us, filled.result(), _Pending(made), self.frame_format)
 
     def _make(
         self, frame0: Frame, frame1: Frame, times_us: Sequence[int], fill: Fill, with_flow: bool, filled: Future[bool]

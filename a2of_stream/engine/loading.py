@@ -2,23 +2,27 @@
 
 import logging
 import platform
+import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import torch
 
+from a2of_stream import cuda
 from a2of_stream.engine.backend import Backend, gpu_name
 from a2of_stream.engine.cache import CachedEngine, code_digest, weights_digest
-from a2of_stream.engine.check import LEAST_PSNR_DB, psnr_against_torch_db
-from a2of_stream.engine.engine import MAX_SLOTS, PAIR, SLOTS_BYTES, Engine
+from a2of_stream.engine.check import LEAST_PSNR_DB, checked_counts, psnr_against_torch_db
+from a2of_stream.engine.engine import MAX_SLOTS, SLOTS_BYTES, Engine
 from a2of_stream.engine.graphs import Graphs
 from a2of_stream.engine.lanes import Lanes
 from a2of_stream.engine.openvino_backend import OpenVinoBackend
+from a2of_stream.engine.runner import PAIR
 from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.engine.tensorrt_backend import TensorRtBackend, TensorRtRtxBackend, TorchTensorRtBackend
 from a2of_stream.engine.torch_backend import TorchBackend
-from a2of_stream.errors import EngineError, InputError
+from a2of_stream.errors import EngineError, GpuLostError, InputError, first_line
 from a2of_stream.model.network import Network
 from a2of_stream.records import FrameFormat
 
@@ -44,24 +48,34 @@ def open_engine(
     With `overlap` it makes more frames a second, if the next pairs come before the last one's frames are asked for.
     """
     _check_size(frame_format)
-    reasons = [] if torch.cuda.is_available() or settings.backend != "auto" else ["torch finds no CUDA GPU"]
+    no_gpu = cuda.why_no_gpu() if settings.backend == "auto" else None
+    reasons = [no_gpu] if no_gpu else []
     for backend, precision in _candidates(settings, reasons):
         if backend.cannot_run:
             raise InputError(f"the {backend.name} back end cannot run: {backend.cannot_run}")
         try:
-            engine = _Build(backend, precision, network, frame_format).checked_engine(most_new_frames, overlap)
-        except InputError:
+            with cuda.SETUP_LOCK:  # torch's tracers and compilers serve one thread at a time, too
+                engine = _Build(backend, precision, network, frame_format).checked_engine(most_new_frames, overlap)
+        except (InputError, GpuLostError):
             raise
         except Exception as error:  # each runtime fails with types of its own
             log.debug("the %s back end failed", backend.name, exc_info=True)
-            reasons.append(f"{backend.name} {precision}: {_first_line(error)}")
+            cuda.raise_if_gpu_lost()
+            reasons.append(f"{backend.name} {precision}: {first_line(error)}")
         else:
-            log.info("engine: %s on %s%s", engine.name, backend.hardware, f" ({'; '.join(reasons)})" * bool(reasons))
+            # A GPU that is there and idle deserves a warning, which a Python program shows too.
+            idle_gpu = engine.device == "cpu" and settings.backend == "auto" and shutil.which("nvidia-smi")
+            why = f" ({'; '.join(reasons)})" if reasons else ""
+            log.log(
+                logging.WARNING if idle_gpu else logging.INFO, "engine: %s on %s%s", engine.name, backend.hardware, why
+            )
             return engine
     raise EngineError(f"no engine works: {'; '.join(reasons)}")
 
 
-def build_engine(network: Network, frame_format: FrameFormat, settings: EngineSettings) -> None:
+def build_engine(
+    network: Network, frame_format: FrameFormat, settings: EngineSettings, most_new_frames: int = MAX_SLOTS
+) -> None:
     """Build ahead of time, for this machine or, with TensorRT-RTX, for another."""
     _check_size(frame_format)
     backend, precision = next(_candidates(settings, []))
@@ -71,7 +85,7 @@ def build_engine(network: Network, frame_format: FrameFormat, settings: EngineSe
             build.ensure_built()
         log.info("not compared with torch, because %s; its first use will do that", backend.cannot_run)
     else:
-        open_engine(network, frame_format, settings, 1)
+        open_engine(network, frame_format, settings, most_new_frames)
 
 
 def _check_size(frame_format: FrameFormat) -> None:
@@ -102,10 +116,6 @@ def _candidates(settings: EngineSettings, reasons: list[str]) -> Iterator[tuple[
         raise InputError(f"cannot use the back end: {'; '.join(reasons)}")
 
 
-def _first_line(error: Exception) -> str:
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)
-
-
 class _Build:
     def __init__(self, backend: Backend, precision: str, network: Network, frame_format: FrameFormat) -> None:
         self._backend, self._precision, self._network = backend, precision, network
@@ -121,6 +131,7 @@ class _Build:
             "hardware": backend.hardware,
             "code": code_digest(),
         }
+        self._machine = platform.node() + (f", {gpu_name()}" if backend.device == "cuda" else "")
         label = f"{backend.name}-{frame_format.width}x{frame_format.height}x{frame_format.channels}-{precision}"
         self.cached = CachedEngine(backend.settings.directory, label, key)
 
@@ -136,41 +147,64 @@ class _Build:
         self.cached.seal()
 
     def checked_engine(self, most_new_frames: int, overlap: bool) -> Engine | Lanes:
-        device, frame_format = self._backend.device, self._graphs.frame_format
-        machine = platform.node() + (f", {gpu_name()}" if device == "cuda" else "")
         with self.cached.locked():
             self.ensure_built()
-            engine = self._load(most_new_frames, overlap)
-            if machine not in self.cached.checks_db:
-                psnr_db = psnr_against_torch_db(engine, Graphs(self._network, frame_format, "float32", device))
-                log.info("  against torch on the built-in pair: %.1f dB", psnr_db)
-                self.cached.checks_db[machine] = round(psnr_db, 2)
-                self.cached.seal()
-                torch.cuda.empty_cache()
-        if not self.cached.checks_db[machine] >= LEAST_PSNR_DB:
-            raise EngineError(
-                f"only {self.cached.checks_db[machine]} dB against torch, where {LEAST_PSNR_DB} is needed"
-            )
-        return engine
+            self._require(self.cached.checks_db.get(self._machine, LEAST_PSNR_DB))
+            try:
+                engines = self._load(most_new_frames, overlap)
+                psnr_db = self._check(engines)
+            except Exception:
+                self._raise_if_it_lost_the_gpu()
+                raise
+        self._require(psnr_db)
+        return Lanes(engines) if len(engines) > 1 else engines[0]
 
-    def _load(self, most_new_frames: int, overlap: bool) -> Engine | Lanes:
+    def _check(self, engines: list[Engine]) -> float:
+        """A verdict holds for one machine, and for one way of running the graphs side by side and in batches."""
+        first, threads = engines[0], self._backend.settings.threads or "all"
+        form = f"{len(engines)} at once, {threads} threads, batches {first.batch_sizes}, passes {checked_counts(first)}"
+        key = f"{self._machine}: {form}"
+        if key not in self.cached.checks_db:
+            psnr_db = psnr_against_torch_db(engines, Graphs(self._network, first.frame_format, "float32", first.device))
+            log.info("  against torch on the built-in pair: %.1f dB", psnr_db)
+            self.cached.checks_db[key] = round(psnr_db, 2)
+            self.cached.seal()
+            with suppress(RuntimeError):  # it fails after a failed capture
+                torch.cuda.empty_cache()
+        return self.cached.checks_db[key]
+
+    def _require(self, psnr_db: float) -> None:
+        if not psnr_db >= LEAST_PSNR_DB:
+            raise EngineError(
+                f"only {psnr_db} dB against torch, where {LEAST_PSNR_DB} is needed; "
+                f"delete {self.cached.folder} to try again"
+            )
+
+    def _raise_if_it_lost_the_gpu(self) -> None:
+        """An engine that has never passed here is taken to be the cause, or every restart would end as this one."""
+        try:
+            cuda.raise_if_gpu_lost()
+        except GpuLostError:
+            if not any(key.startswith(self._machine) for key in self.cached.checks_db):
+                self.cached.checks_db[self._machine] = 0.0
+                self.cached.seal()
+            raise
+
+    def _load(self, most_new_frames: int, overlap: bool) -> list[Engine]:
         height, width, _ = self._graphs.frame_format
         copies = max(SIDE_BY_SIDE_PIXELS // (height * width), 1)
         lanes, share = self._backend.divided(min(copies, MAX_LANES)) if overlap else (1, self._backend)
         if lanes == 1:
-            return self._engine(self._backend, most_new_frames, SLOTS_BYTES, twice=copies > 1 and most_new_frames > 1)
+            return [self._engine(self._backend, most_new_frames, SLOTS_BYTES, twice=copies > 1 and most_new_frames > 1)]
         with ThreadPoolExecutor(lanes) as threads:
             loading = [threads.submit(self._engine, share, most_new_frames, SLOTS_BYTES // lanes) for _ in range(lanes)]
-        return Lanes([engine.result() for engine in loading])
+        return [engine.result() for engine in loading]
 
     def _engine(self, backend: Backend, most_new_frames: int, slots_bytes: int, twice: bool = False) -> Engine:
         programs = {n: backend.load(self._graph(n), self._stem(n)) for n in self._sizes}
         if twice and (doubled := programs[1].twice()):
             programs[2] = doubled
-        name, frame_format = f"{backend.name} {self._precision}", self._graphs.frame_format
-        return Engine(
-            name, programs, frame_format, self._graphs.padded_size, backend.device, most_new_frames, slots_bytes
-        )
+        return Engine(f"{backend.name} {self._precision}", programs, self._graphs.layout, most_new_frames, slots_bytes)
 
     def _graph(self, size: int) -> torch.nn.Module:
         return self._graphs.pair if size == PAIR else self._graphs.between

@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from a2of_stream.engine.backend import Backend, Launch, Program
-from a2of_stream.engine.cpu_rewrites import CpuRewrites
+from a2of_stream.cuda import Launch
+from a2of_stream.engine.backend import Backend, Program
+from a2of_stream.engine.cpu_rewrites import ForOpenVino
 from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.errors import EngineError
 
@@ -43,7 +44,7 @@ class OpenVinoBackend(Backend):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the tracer's, about shapes that are meant to be fixed
             # Checking the trace would triple the time, and the finished engine is checked anyway.
-            traced = torch.jit.trace(_Rewritten(graph).eval(), tuple(inputs), check_trace=False)
+            traced = torch.jit.trace(ForOpenVino(graph), tuple(inputs), check_trace=False)
             shapes = [list(x.shape) for x in inputs]
             model = self._openvino.convert_model(traced, example_input=tuple(inputs), input=shapes)
         self._openvino.save_model(model, stem.with_suffix(".xml"), compress_to_fp16=False)
@@ -67,17 +68,6 @@ class OpenVinoBackend(Backend):
             "NUM_STREAMS": streams,
         }
         return self._core.compile_model(stem.with_suffix(".xml"), "CPU", options)
-
-
-class _Rewritten(nn.Module):
-    def __init__(self, graph: nn.Module) -> None:
-        super().__init__()
-        self.inner = graph
-
-    def forward(self, *inputs: Tensor) -> Any:
-        with CpuRewrites():
-            # An output that is also an input would share its memory with whatever was bound last.
-            return tuple(x.clone() for x in self.inner(*inputs))
 
 
 class _Requests(Program):

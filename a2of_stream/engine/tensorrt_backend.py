@@ -7,9 +7,11 @@ from typing import Any, get_args
 import torch
 from torch import Tensor, nn
 
-from a2of_stream.engine.backend import Backend, Launch, Program, gpu_name, import_extra
+from a2of_stream.cuda import Launch, why_no_gpu
+from a2of_stream.engine.backend import Backend, Program, gpu_name, import_extra
 from a2of_stream.engine.export import to_onnx
 from a2of_stream.engine.settings import EngineSettings, RtxCapability
+from a2of_stream.engine.tensorrt_rewrites import ForTensorRt
 from a2of_stream.errors import EngineError
 
 RTX_CAPABILITIES = get_args(RtxCapability)
@@ -39,7 +41,7 @@ class TensorRtBackend(Backend):
         builder = self._trt.Builder(self._logger)
         # Strong typing keeps flows and sampling grids in the float32 that the graph gives them.
         network = builder.create_network(1 << int(self._trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
-        parser, model = self._trt.OnnxParser(network, self._logger), to_onnx(graph, inputs)
+        parser, model = self._trt.OnnxParser(network, self._logger), to_onnx(ForTensorRt(graph), inputs)
         if not parser.parse(model):
             raise EngineError(f"it cannot read the network: {parser.get_error(0).desc()}")
         config = builder.create_builder_config()
@@ -65,7 +67,7 @@ class TensorRtRtxBackend(TensorRtBackend):
         own = "{}.{}".format(*torch.cuda.get_device_capability()) if torch.cuda.is_available() else None
         capability = self.settings.compute_capability or own
         if capability is None:
-            raise EngineError("torch finds no CUDA GPU; engine.compute_capability builds for another machine's")
+            raise EngineError(f"{why_no_gpu()}; engine.compute_capability builds for another machine's")
         if capability not in RTX_CAPABILITIES:
             raise EngineError(f"it runs on compute capability {', '.join(RTX_CAPABILITIES)}, and this GPU has {own}")
         if capability != own:
@@ -73,6 +75,7 @@ class TensorRtRtxBackend(TensorRtBackend):
         return "SM" + capability.replace(".", "")
 
     def _configure(self, config: Any) -> None:
+        config.set_flag(self._trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # or it may allocate inside a capture
         config.num_compute_capabilities = 1
         if not config.set_compute_capability(getattr(self._trt.ComputeCapability, self.hardware), 0):
             raise EngineError(f"it cannot build for {self.hardware}")
@@ -89,7 +92,7 @@ class TorchTensorRtBackend(TensorRtBackend):
 
     def _plan(self, graph: nn.Module, inputs: Sequence[Tensor]) -> bytes:
         return self._converter.dynamo.convert_exported_program_to_serialized_trt_engine(
-            torch.export.export(graph, tuple(inputs)),
+            torch.export.export(ForTensorRt(graph), tuple(inputs), strict=False),
             arg_inputs=list(inputs),
             truncate_double=True,
         )
@@ -102,9 +105,7 @@ class Plan(Program):
         self._runtime, self._engine = runtime, runtime.deserialize_cuda_engine(plan)  # the runtime must outlive it
         if self._engine is None:
             raise EngineError("TensorRT refused the plan, for the reason that it printed above")
-        self._context = self._engine.create_execution_context()
-        if self._context is None:
-            raise EngineError("TensorRT could not make an execution context; the GPU may be out of memory")
+        self._trt, self._device = trt, device
         names = [self._engine.get_tensor_name(index) for index in range(self._engine.num_io_tensors)]
         self._input_names = [name for name in names if self._engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
         self._output_names = [name for name in names if name not in self._input_names]
@@ -116,11 +117,19 @@ class Plan(Program):
         wanted, given = list(map(self._layout, self._input_names)), [(tuple(x.shape), x.dtype) for x in inputs]
         if wanted != given:
             raise EngineError(f"the plan takes {wanted}, and was given {given}")
+        # A captured graph holds its context's state, so each binding has its own.
+        context = self._engine.create_execution_context(self._trt.ExecutionContextAllocationStrategy.USER_MANAGED)
+        if context is None:
+            raise EngineError("TensorRT could not make an execution context; the GPU may be out of memory")
         tensors = dict(zip(self._input_names + self._output_names, [*inputs, *self.outputs]))
+        scratch_bytes = self._engine.device_memory_size_v2
 
         def launch() -> None:
-            bound = all(self._context.set_tensor_address(name, x.data_ptr()) for name, x in tensors.items())
-            if not bound or not self._context.execute_async_v3(torch.cuda.current_stream().cuda_stream):
+            # From torch's allocator, so that the graphs of all batch sizes share it.
+            scratch = torch.empty(scratch_bytes, dtype=torch.uint8, device=self._device)
+            context.set_device_memory(scratch.data_ptr(), scratch_bytes)
+            bound = all(context.set_tensor_address(name, x.data_ptr()) for name, x in tensors.items())
+            if not bound or not context.execute_async_v3(torch.cuda.current_stream().cuda_stream):
                 raise EngineError("TensorRT could not run the plan, for the reason that it printed above")
 
         return launch

@@ -1,5 +1,6 @@
 """Torch itself: compiled in half precision on a GPU, and eager on a CPU."""
 
+import importlib.util
 import platform
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -7,7 +8,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from a2of_stream.engine.backend import Backend, Launch, Program, gpu_name
+from a2of_stream.cuda import Launch
+from a2of_stream.engine.backend import Backend, Program, gpu_name
 from a2of_stream.engine.settings import EngineSettings
 
 _RECOMPILE_LIMIT = 256  # each batch and frame size is a compilation, and torch allows only eight
@@ -25,12 +27,13 @@ class TorchBackend(Backend):
             self.precisions, self.hardware = ["float32"], platform.machine()
 
     def load(self, graph: nn.Module, stem: Path) -> Program:
-        return _Call(graph if self.device == "cpu" else compile_graph(graph))
+        can_compile = self.device == "cuda" and importlib.util.find_spec("triton")  # JetPack's torch has no Triton
+        return _Call(compile_graph(graph) if can_compile else graph)
 
 
 def compile_graph(graph: nn.Module) -> Callable[..., Sequence[Tensor]]:
     """Inductor fuses the element-wise work into Triton kernels, and lays the maps out for the tensor cores."""
-    torch.compiler.config.recompile_limit = max(torch.compiler.config.recompile_limit, _RECOMPILE_LIMIT)
+    torch._dynamo.config.cache_size_limit = max(torch._dynamo.config.cache_size_limit, _RECOMPILE_LIMIT)
     return torch.compile(graph, fullgraph=True, dynamic=False, options={"force_layout_optimization": True})
 
 

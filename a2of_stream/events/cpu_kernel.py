@@ -1,6 +1,6 @@
-"""`tensor.fill_tensors` for a CPU, in one pass over the events."""
+"""The stack of `tensor` for a CPU, in one pass over the events."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numba
@@ -8,18 +8,18 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 from numpy.typing import NDArray
-from torch import Tensor
 
 from a2of_stream.jit import kernel
 
 LOOK_AHEAD = 24  # events; a large tensor is not in the cache, and waiting for each cell would take most of the time
 
 
-def fill_tensors(out: Tensor, parts: Sequence[Tensor], t0_us: int, t1_us: int, cuts_us: Tensor) -> None:
-    planes, started = out.numpy(), 0
-    ends_us = np.append(cuts_us.numpy(), t1_us)
+def fill_tensors(
+    planes: NDArray[np.float32], parts: Iterable[NDArray[np.int64]], t0_us: int, t1_us: int, cuts_us: Sequence[int]
+) -> None:
+    started, ends_us = 0, np.array([*cuts_us, t1_us], np.int64)
     for words in parts:
-        started = _add(planes, started, words.numpy(), t0_us, ends_us)
+        started = _add(planes, started, words, t0_us, ends_us)
     _start(planes, started, len(planes))
 
 

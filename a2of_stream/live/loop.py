@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from a2of_stream.config import Config
+from a2of_stream.cuda import raise_if_gpu_lost
 from a2of_stream.errors import InputError
 from a2of_stream.interpolation import Interpolation, configured_network
 from a2of_stream.live.cameras import LiveInput
@@ -34,9 +35,12 @@ class LiveLoop:
         self._config, self._cameras, self._sink = config, cameras, sink
         self._grids = cameras.frame_format, cameras.sensor_size
         geometry = Geometry(config, *self._grids)
-        self._open = partial(_warmed_interpolation, configured_network(config), config)
-        sinks = [sink] if sink else []
-        self._pipeline = Pipeline(config, geometry, self._open(geometry), publisher, sinks, cameras.clock.host_us)
+        network, sinks = configured_network(config), [sink] if sink else []
+        interpolation = _warmed_interpolation(network, config, geometry)
+        self._pipeline = Pipeline(config, geometry, interpolation, publisher, sinks, cameras.clock.host_us)
+        # After a failure it waits for the same back end: `auto` would settle on the CPU while a GPU's memory is short.
+        same_backend = config.engine.model_copy(update={"backend": interpolation.engine.name.split()[0]})
+        self._open = partial(_warmed_interpolation, network, config.model_copy(update={"engine": same_backend}))
         self._governor = Governor(config.max_delay_ms / 1e3)
         self._builder = ThreadPoolExecutor(1, "engine")
         self._building: Future[Interpolation] | None = None
@@ -51,7 +55,7 @@ class LiveLoop:
         for packet in packets:
             if isinstance(packet, Frame):
                 self._follow_grids(FrameFormat.of(packet.image))
-            self._pipeline.feed(packet)
+            self._feed(packet)
         self._tend_engine()
         while pair := self._pipeline.pairing.take(None if last else host_now_us()):
             self._finish(pair, overtaken=bool(self._pipeline.pairing.waiting))
@@ -61,6 +65,15 @@ class LiveLoop:
         status = self._pipeline.status(state) | self._cameras.report()
         dropped = Counter({"frames dropped from the video": self._sink.dropped if self._sink else 0})
         return status | {"losses": dict(Counter(status["losses"]) + self._cameras.losses + dropped)}
+
+    def _feed(self, packet: Packet) -> None:
+        try:
+            self._pipeline.feed(packet)
+        except Exception as error:
+            if not isinstance(packet, EventBatch):  # only events go to the engine's device
+                raise
+            self._pipeline.discard()
+            self._lose_engine(error)
 
     def _finish(self, pair: Pair, overtaken: bool) -> None:
         pipeline, second = self._pipeline, pair.second
@@ -102,6 +115,7 @@ class LiveLoop:
             self._lose_engine(error)
 
     def _lose_engine(self, error: BaseException) -> None:
+        raise_if_gpu_lost()
         log.warning("the engine failed, and is opened again: %s", error, extra={"event": "engine_failed"})
         self._pipeline.meter.losses["engine errors"] += 1
         self._pipeline.interpolation, self._retry_at_s = None, time.monotonic() + self._retry_s
@@ -138,7 +152,7 @@ def _warmed_interpolation(network: Network, config: Config, geometry: Geometry) 
     interpolation = Interpolation(network, config, geometry, config.max_events)
     blank = np.zeros(geometry.output_format.shape, np.uint8)
     interpolation.ring.push(EventBatch(make_events([1], [0], [0], [True]), 1))
-    for size in interpolation.engine.batch_sizes:
+    for size in sorted({interpolation.engine.slots, *interpolation.engine.batch_sizes}, reverse=True):
         for batch in interpolation.batches(Frame(blank, 0), Frame(blank, size + 1), range(1, size + 1)):
             batch.images()
     interpolation.ring.clear()

@@ -3,6 +3,7 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.overrides import handle_torch_function, has_torch_function
 
 DARK = 0.04  # keeps the log of black finite
 LEAK = 0.1
@@ -30,16 +31,24 @@ class Head(nn.Sequential):
         layer = nn.Conv2d(inputs, outputs * upscale**2, kernel, 1, kernel // 2)
         for parameter in layer.parameters():
             nn.init.zeros_(parameter)
-        super().__init__(layer, *[nn.PixelShuffle(upscale)] * (upscale > 1))
+        super().__init__(layer)
+        if upscale > 1:
+            self.append(nn.PixelShuffle(upscale))
+
+
+def join(*maps: Tensor) -> Tensor:
+    """Along the channels. A map with a batch of 1 serves the whole batch."""
+    batch = max(len(x) for x in maps)
+    return torch.cat([x if len(x) == batch else x.expand(batch, -1, -1, -1) for x in maps], 1)
 
 
 def pack(consumer: nn.Module, *maps: Tensor) -> Tensor:
-    """Join maps in the precision of the layers that they feed. Flows and warps stay float32 outside."""
+    """Join maps in the precision of the layers that they feed. Flows stay float32 outside."""
     device = "cuda" if maps[0].is_cuda else "cpu"
     if torch.is_autocast_enabled(device):
-        packed = torch.cat([x.to(torch.get_autocast_dtype(device)) for x in maps], 1)
+        packed = join(*(x.to(torch.get_autocast_dtype(device)) for x in maps))
         return packed.contiguous(memory_format=torch.channels_last)
-    return torch.cat([x.to(next(consumer.parameters()).dtype) for x in maps], 1)
+    return join(*(x.to(next(consumer.parameters()).dtype) for x in maps))
 
 
 def luma(image: Tensor) -> Tensor:
@@ -69,6 +78,8 @@ def resize(x: Tensor, factor: float) -> Tensor:
 
 def box(x: Tensor, side: int) -> Tensor:
     """The mean of a square around each cell, with zeros beyond the border."""
+    if x.requires_grad:  # CUDA's gradient is wrong if it pads channels-last input itself (pytorch/pytorch#188344)
+        return F.avg_pool2d(F.pad(x, [side // 2] * 4), side, 1)
     return F.avg_pool2d(x, side, 1, side // 2)
 
 
@@ -77,14 +88,26 @@ def pad_to_multiple(x: Tensor, multiple: int, mode: str) -> Tensor:
     return F.pad(x, [0, right, 0, below], mode) if below or right else x
 
 
-def warp(x: Tensor, flow: Tensor, stride: int = 1) -> Tensor:
-    """Sample `x` where `flow` points. Always float32: half precision cannot address a large frame."""
-    height, width = x.shape[2:]
-    columns, rows = ((torch.arange(side, device=x.device) + 0.5) * (2 / side) - 1 for side in (width, height))
+def sampling_grid(flow: Tensor, stride: int) -> Tensor:
+    """Where `flow` points, as (B, 2, H, W) from −1 to 1. It is float32: half precision cannot address a large frame."""
+    height, width = flow.shape[2:]
+    columns, rows = ((torch.arange(side, device=flow.device) + 0.5) * (2 / side) - 1 for side in (width, height))
     centres = torch.stack([columns.expand(height, -1), rows[:, None].expand(-1, width)])
     per_px = torch.stack([flow.new_full((1, 1), 2 / side / stride) for side in (width, height)])
-    grid = (flow * per_px + centres).permute(0, 2, 3, 1)
-    return F.grid_sample(x.float().expand(len(flow), -1, -1, -1), grid, padding_mode="border", align_corners=False)
+    return flow * per_px + centres
+
+
+def sample(x: Tensor, grid: Tensor) -> Tensor:
+    """Bilinear, at a `grid` of (B, H, W, 2), repeating the border."""
+    maps = x.float().expand(len(grid), -1, -1, -1)
+    return F.grid_sample(maps, grid, padding_mode="border", align_corners=False).to(x.dtype)
+
+
+def warp(x: Tensor, flow: Tensor, stride: int = 1) -> Tensor:
+    """Backward warping: out(p) = x(p + flow(p) / stride). An `x` with a batch of 1 serves every flow."""
+    if has_torch_function((x, flow)):  # so that a back end can put its own form in place of this one
+        return handle_torch_function(warp, (x, flow), x, flow, stride)
+    return sample(x, sampling_grid(flow, stride).permute(0, 2, 3, 1))
 
 
 def warp_each(x: Tensor, flows: Tensor, stride: int) -> Tensor:

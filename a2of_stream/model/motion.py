@@ -76,7 +76,7 @@ def lucas_kanade(image: Tensor, *residuals: Tensor) -> Tensor:
     padded = F.pad(image, [1] * 4, "replicate")
     gx, gy = padded[:, :, 1:-1, 2:] - padded[:, :, 1:-1, :-2], padded[:, :, 2:, 1:-1] - padded[:, :, :-2, 1:-1]
     products = [gx * gx, gx * gy, gy * gy, *(g * r for r in residuals for g in (gx, gy))]
-    xx, xy, yy, *sums = box(torch.cat([halve(x) for x in products], 1), 3).split(1, 1)
+    xx, xy, yy, *sums = box(torch.cat([halve(x) for x in products], 1), 3).float().split(1, 1)
     norm = 1 / ((xx + yy) * 1.1 + 2e-3)  # keeps the determinant within the range of half precision
     ridge = 0.5 - 0.5 * (xx + yy) * norm
     xx, xy, yy = xx * norm + ridge, xy * norm, yy * norm + ridge

@@ -110,7 +110,7 @@ class PaperA2OF(A2OF):
             flow = adjusted_flows(pair_motion(both[:, :2], both[:, 2:], tau), omega)
             return flow, warp(i0, flow[:, :2]), warp(i1, flow[:, 2:])
 
-        both, flows = start[0] if start else torch.zeros_like(before), []
+        both, flows = start[0] if start else torch.zeros_like(before, dtype=torch.float32), []
         w0, w1 = rough_warps(both)[1:] if start else (i0, i1)
         for block in self.blocks:
             state = as_rgb(w0) * 2 - 1, as_rgb(w1) * 2 - 1, squash(both)

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from a2of_stream.model.architecture import PwcSize
 from a2of_stream.model.layers import LEAK, Head, Residual, box, conv, enlarge, halve, pack, pad_to_multiple, warp
 
+MOST_RUN_CELLS = 48  # the products of a cost volume grow as the square of this
+
 
 class Level(NamedTuple):
     """One step from coarse to fine. Each map is (2B, C, h, w): 0→1 stacked on 1→0."""
@@ -23,17 +25,21 @@ class Level(NamedTuple):
 def cost_volume(here: Tensor, there: Tensor, radius: int) -> Tensor:
     """Channel dy·(2r + 1) + dx holds the product of `here` with `there` moved by (dx − r, dy − r).
 
-    Each row meets each nearby row in one matrix product. Reading the result with one more column a row shears its
-    diagonals into columns. That is quicker to run and to export than a product for each shift.
+    Each run of a row meets each nearby row in one matrix product. Reading the result with one more column a row shears
+    its diagonals into columns. That is quicker to run and to export than a product for each shift.
     """
-    height, width = here.shape[2:]
-    span = 2 * radius + 1
-    rows, others = here.permute(0, 2, 3, 1), F.pad(there, [radius] * 4).permute(0, 2, 1, 3)
+    batch, _, height, width = map(int, here.shape)
+    span, runs = 2 * radius + 1, -(-width // MOST_RUN_CELLS)
+    run = -(-width // runs)
+    spare = runs * run - width
+    here, there = F.pad(here, [0, spare]), F.pad(there, [radius, radius + spare, radius, radius])
+    rows = torch.cat(here.split(run, 3)).permute(0, 2, 3, 1)
+    others = torch.cat([there[..., n * run : (n + 1) * run + 2 * radius] for n in range(runs)]).permute(0, 2, 1, 3)
     bands = []
     for dy in range(span):
-        products = F.pad((rows @ others[:, dy : dy + height]).flatten(2), [0, width])
-        bands.append(products.unflatten(2, (width, width + span))[..., :span])
-    return torch.cat(bands, 3).permute(0, 3, 1, 2)
+        products = F.pad((rows @ others[:, dy : dy + height]).flatten(2), [0, run])
+        bands.append(products.unflatten(2, (run, run + span))[..., :span])
+    return torch.cat(torch.cat(bands, 3).split(batch), 2)[:, :, :width].permute(0, 3, 1, 2)
 
 
 class _SmallParts(nn.Module):

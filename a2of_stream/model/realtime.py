@@ -1,6 +1,7 @@
 """Real-time A²OF: PWC-Net once per frame pair, and light event-driven work per in-between frame.
 
-`brightness` below is four maps: what the events tell of the brightness at τ from each end, then the two ends.
+`intensity` below is four maps: the event-integrated intensity at τ from each end of the pair, then the two ends.
+`activity` is four too: the logarithms of the ON and OFF counts before τ, and after it.
 """
 
 from collections.abc import Sequence
@@ -10,31 +11,55 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from a2of_stream.model.architecture import Architecture
-from a2of_stream.model.layers import DARK, Head, UNet, box, enlarge, halve, luma, pack, resize, warp, warp_each
+from a2of_stream.model.layers import DARK, Head, UNet, box, enlarge, halve, join, luma, pack, resize, warp, warp_each
 from a2of_stream.model.motion import adjusted_flows, leaves_frame, lucas_kanade, splat, splat_sources, squash
 from a2of_stream.model.network import A2OF, Estimate
 from a2of_stream.model.pwc import Level, PwcNet
 
 # The reach of the kernels in the fine flow step and in the fusion, and the channels of the fusion's coarse level.
 _LAST_STAGES = {"full": (1, 1, 48), "light": (1, 0, 48), "slim": (0, 0, 32)}
+PRIOR_STEP = 0.2  # the contrast step, in log intensity, of a pair with too few events to fit it
+PRIOR_STEP_WEIGHT = 2e-3
+MOST_FITTED_COUNT = 24  # so that a hot pixel does not decide the fit
+MOST_LOG_CHANGE = 4
+LEVEL_GAIN = 4  # brings intensities to the range that a convolution expects
+ERROR_GAIN = 8  # and their differences
+DETAIL_GAIN = 0.1
 
 
 def contrast_steps(log_change: Tensor, counts: Tensor) -> Tensor:
-    """Fit the sensor's ON and OFF steps to one pair: change ≈ on·ON − off·OFF, pulled toward 0.2."""
-    change, counts = halve(log_change), halve(counts.clamp(max=24))
-    p, n, ridge = counts[:, :1], counts[:, 1:], 2e-3
-    pp, nn, pn, pd, nd = (x.mean((2, 3), True) for x in (p * p, n * n, p * n, p * change, n * change))
-    pp, nn, pd, nd = pp + ridge, nn + ridge, pd + 0.2 * ridge, 0.2 * ridge - nd
-    steps = torch.cat([nn * pd + pn * nd, pn * pd + pp * nd], 1) / (pp * nn - pn * pn).clamp(min=ridge**2)
+    """The sensor's ON and OFF steps, by ridge regression on one pair: change ≈ step_on · ON − step_off · OFF."""
+    change = halve(log_change).float()
+    on, off = halve(counts.clamp(max=MOST_FITTED_COUNT)).float().split(1, 1)
+    products = (on * on, off * off, on * off, on * change, off * change)
+    on_on, off_off, on_off, on_change, off_change = (x.mean((2, 3), True) for x in products)
+    on_on, off_off = on_on + PRIOR_STEP_WEIGHT, off_off + PRIOR_STEP_WEIGHT
+    rise = on_change + PRIOR_STEP * PRIOR_STEP_WEIGHT
+    fall = PRIOR_STEP * PRIOR_STEP_WEIGHT - off_change
+    determinant = (on_on * off_off - on_off * on_off).clamp(min=PRIOR_STEP_WEIGHT**2)
+    steps = torch.cat([off_off * rise + on_off * fall, on_off * rise + on_on * fall], 1) / determinant
     return steps.clamp(0.02, 1.0)
 
 
-def _read_events(ends: Tensor, earlier: Tensor, counts: Tensor, steps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The brightness at τ as the events alone tell it from each end, and how many came before τ and after."""
+def _integrate_events(ends: Tensor, earlier: Tensor, counts: Tensor, steps: Tensor) -> tuple[Tensor, Tensor]:
+    """The intensity at τ from each end, I(τ) = I(end) · exp(±Σ steps), and the activity."""
     later = counts - earlier
-    (on, off), (earlier_on, earlier_off), (later_on, later_off) = (x.split(1, 1) for x in (steps, earlier, later))
-    change = torch.cat([on * earlier_on - off * earlier_off, off * later_off - on * later_on], 1)
-    return ((ends + DARK) * change.clamp(-4, 4).exp() - DARK).clamp(0, 1), earlier.log1p(), later.relu().log1p()
+    on_step, off_step = steps.to(ends.dtype).split(1, 1)
+    forward = on_step * earlier[:, :1] - off_step * earlier[:, 1:]
+    backward = off_step * later[:, 1:] - on_step * later[:, :1]
+    gain = torch.cat([forward, backward], 1).clamp(-MOST_LOG_CHANGE, MOST_LOG_CHANGE).exp()
+    integrated = ((ends + DARK) * gain - DARK).clamp(0, 1)
+    return integrated, torch.cat([earlier.log1p(), later.relu().log1p()], 1)
+
+
+def _centred(intensity: Tensor) -> Tensor:
+    return intensity * LEVEL_GAIN - LEVEL_GAIN / 2
+
+
+def _recency(latest: Tensor, tau: Tensor) -> Tensor:
+    """1 for an event at τ, falling to 0 a third of a pair before it, and 0 for no event."""
+    has_event = (latest * 256).clamp(max=1)
+    return (1 + (latest - tau.to(latest.dtype)) * 3).relu().square() * has_event
 
 
 class _Mask(nn.Module):
@@ -47,56 +72,76 @@ class _Mask(nn.Module):
         self.strictness = nn.Parameter(torch.tensor(1.0))
 
     def forward(
-        self, brightness: Tensor, activity: Tensor, f01: Tensor, f10: Tensor, sources: Tensor, tau: Tensor, on: Tensor
+        self,
+        intensity: Tensor,
+        activity: Tensor,
+        f01: Tensor,
+        f10: Tensor,
+        sources: Tensor,
+        tau: Tensor,
+        on_step: Tensor,
     ) -> tuple[Tensor, Tensor]:
         """From maps at 1/4 and flows at 1/8, the flows at 1/4 and features at 1/8."""
-        seed = splat(sources, tau, f01, 8)
-        stacked = enlarge(torch.cat([f01, -f10, warp(f01, -tau * seed, 8), -warp(f10, (1 - tau) * seed, 8)], 1))
-        candidates = stacked.unflatten(1, (4, 2))
-        told0, told1, end0, end1 = brightness.split(1, 1)
-        moved0, moved1 = warp_each(end0, stacked.detach() * -tau, 4), warp_each(end1, stacked.detach() * (1 - tau), 4)
-        misfit = box((moved0 - moved1).abs() + ((told0 - moved0).abs() + (told1 - moved1).abs()) * 0.5, 3)
-        misfit = (misfit + 0.01).log()
-        typical = misfit.mean(1, True)
-        misfit = (misfit - typical) * 2
+        splatted = splat(sources, tau, f01, 8)
+        carried0, carried1 = warp(f01, -tau * splatted, 8), warp(f10, (1 - tau) * splatted, 8)
+        candidates = enlarge(join(f01, -f10, carried0, -carried1))
+        cost, mean_cost = self._photometric_cost(intensity, candidates.detach(), tau)
 
-        clock = tau.expand_as(told0) * 2 - 1
-        lines = squash(stacked[:, :4].detach())
-        x = pack(self, brightness * 4 - 2, activity, lines, clock, on.expand_as(clock) * 4)
-        hidden = self.net(x, side=pack(self, halve(misfit), halve(typical) + 3, squash(seed)))
-        nearness = torch.cat([1 - tau, tau, 1 - tau, tau], 1).log()
-        odds = (enlarge(self.choice(hidden).float() * 2) - misfit * (self.strictness * 2) + nearness).softmax(1)
-        omega = tau
-        if self.masks != "linear":
-            shift = enlarge(self.share(hidden).float())
-            omega = torch.sigmoid((shift.mean(1, True) if self.masks == "scalar" else shift) + (tau / (1 - tau)).log())
-        return adjusted_flows((candidates * odds[:, :, None]).sum(1), omega), hidden
+        size = intensity.shape[2:]
+        time, step = tau.expand(-1, -1, *size) * 2 - 1, on_step.expand(-1, -1, *size) * 4
+        x = pack(self, _centred(intensity), activity, squash(candidates[:, :4].detach()), time, step)
+        hidden = self.net(x, side=pack(self, halve(cost), halve(mean_cost) + 3, squash(splatted)))
+        prior = torch.cat([1 - tau, tau, 1 - tau, tau], 1).log()
+        weights = (enlarge(self.choice(hidden).float() * 2) - cost * (self.strictness * 2) + prior).softmax(1)
+        motion = (candidates.unflatten(1, (4, 2)) * weights[:, :, None]).sum(1)
+        return adjusted_flows(motion, self._omega(hidden, tau)), hidden
+
+    @staticmethod
+    def _photometric_cost(intensity: Tensor, candidates: Tensor, tau: Tensor) -> tuple[Tensor, Tensor]:
+        """The log error of each candidate, relative to the mean of the four, and that mean."""
+        integrated0, integrated1, end0, end1 = intensity.split(1, 1)
+        moved0, moved1 = warp_each(end0, candidates * -tau, 4), warp_each(end1, candidates * (1 - tau), 4)
+        event_error = (integrated0 - moved0).abs() + (integrated1 - moved1).abs()
+        cost = (box((moved0 - moved1).abs() + event_error * 0.5, 3) + 0.01).log()
+        mean_cost = cost.mean(1, True)
+        return (cost - mean_cost) * 2, mean_cost
+
+    def _omega(self, hidden: Tensor, tau: Tensor) -> Tensor:
+        if self.masks == "linear":
+            return tau
+        logit = enlarge(self.share(hidden).float())
+        if self.masks == "scalar":
+            logit = logit.mean(1, True)
+        return torch.sigmoid(logit + (tau / (1 - tau)).log())
 
 
 class _FlowStep(nn.Module):
     """Improves both flows at one scale, by a learned share of two Lucas–Kanade steps and a free correction.
 
-    One step brings the two ends onto each other, and the other brings both onto the brightness that the events tell.
+    One step brings the two ends onto each other, and the other brings both onto the event-integrated intensity.
     """
 
-    def __init__(self, stride: int, notes: int = 0, reach: int = 1) -> None:
+    def __init__(self, stride: int, extra_inputs: int = 0, reach: int = 1) -> None:
         super().__init__()
         self.stride = stride
-        self.net = UNet(14, 32, 48, 2, hint=32, side=4 + notes, down_reach=reach)
+        self.net = UNet(14, 32, 48, 2, hint=32, side=4 + extra_inputs, down_reach=reach)
         self.out = Head(32, 4, 2, 1 + 2 * reach)
         self.gates = Head(32, 2, kernel=1)
 
     def forward(
-        self, brightness: Tensor, activity: Tensor, flow: Tensor, tau: Tensor, hint: Tensor, *notes: Tensor
+        self, intensity: Tensor, activity: Tensor, flow: Tensor, tau: Tensor, hint: Tensor, *extra: Tensor
     ) -> tuple[Tensor, Tensor]:
-        told, end0, end1 = brightness.split([2, 1, 1], 1)
+        integrated, end0, end1 = intensity.split([2, 1, 1], 1)
         fixed = flow.detach()
         moved0, moved1 = warp(end0, fixed[:, :2], self.stride), warp(end1, fixed[:, 2:], self.stride)
-        moved, apart = torch.cat([moved0, moved1], 1), moved0 - moved1
-        missing = told - moved
-        shifts = lucas_kanade((moved0 + moved1) / 2, apart, torch.lerp(missing[:, :1], missing[:, 1:], tau))
-        x = pack(self, moved * 4 - 2, missing * 8, apart * 8, activity, squash(fixed), tau.expand_as(apart) * 2 - 1)
-        hidden = self.net(x, hint, pack(self, shifts * 2, *notes))
+        moved, difference = torch.cat([moved0, moved1], 1), moved0 - moved1
+        residual = integrated - moved
+        mean_residual = torch.lerp(residual[:, :1], residual[:, 1:], tau.to(residual.dtype))
+        shifts = lucas_kanade((moved0 + moved1) / 2, difference, mean_residual)
+
+        time = tau.expand_as(difference) * 2 - 1
+        x = pack(self, _centred(moved), residual * ERROR_GAIN, difference * ERROR_GAIN, activity, squash(fixed), time)
+        hidden = self.net(x, hint, pack(self, shifts * 2, *extra))
         stretch_gate, shift_gate = (self.gates(hidden).float() * self.stride).split(1, 1)
         stretch, shift = shifts[:, :2] * (stretch_gate + self.stride / 2), shifts[:, 2:] * shift_gate
         step = torch.cat([shift - tau * stretch, shift + (1 - tau) * stretch], 1)
@@ -112,7 +157,7 @@ class RealtimeA2OF(A2OF):
         self.flow = PwcNet(self.architecture.pwc or "small")
         self.mask = _Mask(self.architecture)
         fine_reach, reach, deep = _LAST_STAGES[self.architecture.fusion]
-        self.coarse, self.fine = _FlowStep(4), _FlowStep(2, notes=2, reach=fine_reach)
+        self.coarse, self.fine = _FlowStep(4), _FlowStep(2, extra_inputs=2, reach=fine_reach)
         self.refine, self.refine_out = UNet(16, 32, deep, 2, hint=32, down_reach=reach), Head(32, 6, 2, 1 + 2 * reach)
 
     def pair_with_levels(self, i0: Tensor, i1: Tensor, whole: Tensor) -> tuple[tuple[Tensor, ...], list[Level]]:
@@ -125,31 +170,51 @@ class RealtimeA2OF(A2OF):
         return (i0, i1, ends, half_ends, half_counts, f01, f10, sources, steps), levels
 
     def estimate(self, context: Sequence[Tensor], whole: Tensor, before: Tensor, tau: Tensor) -> Estimate:
-        i0, i1, ends, half_ends, half_counts, f01, f10, sources, steps = (
-            x.expand(len(tau), -1, -1, -1) for x in context
-        )
-        earlier, latest = before.split(2, 1)
-        half_told, *half_activity = _read_events(half_ends, halve(earlier), half_counts, steps)
-        half = torch.cat([half_told, half_ends], 1), torch.cat(half_activity, 1)
+        i0, i1, ends, half_ends, half_counts, f01, f10, sources, steps = context
+        half_integrated, half_activity = _integrate_events(half_ends, halve(before)[:, :2], half_counts, steps)
+        half = join(half_integrated, half_ends), half_activity
         quarter = [halve(x) for x in half]
         masked, hidden = self.mask(*quarter, f01, f10, sources, tau, steps[:, :1])
         coarse, hidden = self.coarse(*quarter, masked, tau, halve(hidden))
         fine, hidden = self.fine(*half, enlarge(coarse), tau, hidden, leaves_frame(coarse.detach(), 4))
 
         flow0, flow1 = enlarge(fine).split(2, 1)
-        w0, w1 = warp(i0, flow0), warp(i1, flow1)
-        told, *activity = _read_events(ends, earlier, whole.split(2, 1)[0], steps)
-        activity.append((1 + (latest - tau) * 3).relu().square() * (latest * 256).clamp(max=1))  # how recent
-        missing = told - torch.cat([luma(w0), luma(w1)], 1)
-        x = pack(self, (w0 + w1) * 2 - 2, (w0 - w1) * 8, missing * 8, (told - ends) * 4, *activity)
-        sight, trust0, trust1, *detail = self._fusion_maps(self.refine(x, hidden), i0.shape[1] == 1).float().split(1, 1)
-        missing0, missing1 = missing.split(1, 1)
-        visible = torch.sigmoid(sight * 2 + ((1 - tau) / tau).log())
-        detail_map = 0.1 * torch.cat(detail, 1)
-        refined0, refined1 = w0 + trust0 * missing0, w1 + trust1 * missing1
-        frame = refined1 + visible * (refined0 - refined1) + detail_map
-        refined = refined0 + detail_map, refined1 + detail_map
-        return Estimate(frame, [masked, coarse, fine], torch.cat([f01, f10], 1), (w0, w1), refined)
+        warped = warp(i0, flow0), warp(i1, flow1)
+        earlier, latest = before.split(2, 1)
+        integrated, activity = _integrate_events(ends, earlier, whole.split(2, 1)[0], steps)
+        from_events = (integrated - ends) * LEVEL_GAIN, activity, _recency(latest, tau)
+        frame, refined = self._fuse(warped, integrated, from_events, hidden, tau)
+        return Estimate(frame, [masked, coarse, fine], torch.cat([f01, f10], 1), warped, refined)
+
+    def _fuse(
+        self,
+        warped: tuple[Tensor, Tensor],
+        integrated: Tensor,
+        from_events: Sequence[Tensor],
+        hint: Tensor,
+        tau: Tensor,
+    ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        """frame = V · refined0 + (1 − V) · refined1, where refined = warped + trust · residual + detail.
+
+        It is written in the terms of the U-Net's own input, so that in float16 nothing else need be kept at full size.
+        """
+        channels = int(warped[0].shape[1])
+        mean = (warped[0] + warped[1]) * (LEVEL_GAIN / 2) - LEVEL_GAIN / 2
+        difference = (warped[0] - warped[1]) * ERROR_GAIN
+        mean_luma, half_gap = (luma(mean) / LEVEL_GAIN + 0.5) * ERROR_GAIN, luma(difference) / 2
+        residual = integrated * ERROR_GAIN - torch.cat([mean_luma + half_gap, mean_luma - half_gap], 1)
+        x = pack(self, mean, difference, residual, *from_events)
+        if x.dtype == mean.dtype == torch.float16:
+            mean, difference, residual, _ = x.split([channels, channels, 2, 8], 1)
+
+        logit, trust0, trust1, *detail = self._fusion_maps(self.refine(x, hint), channels == 1).split(1, 1)
+        visibility = torch.sigmoid(logit.float() * 2 + ((1 - tau) / tau).log())
+        residual0, residual1 = (residual.float() / ERROR_GAIN).split(1, 1)
+        correction0, correction1 = trust0.float() * residual0, trust1.float() * residual1
+        detail_map = DETAIL_GAIN * torch.cat(detail, 1).float()
+        offset = 0.5 + correction1 + visibility * (correction0 - correction1)
+        frame = mean.float() / LEVEL_GAIN + difference.float() * ((visibility - 0.5) / ERROR_GAIN) + offset + detail_map
+        return frame, (warped[0] + correction0 + detail_map, warped[1] + correction1 + detail_map)
 
     def _fusion_maps(self, features: Tensor, grey: bool) -> Tensor:
         """Three maps and the detail. For grey, the mean of the three colours' kernels gives their mean at once."""

@@ -11,7 +11,7 @@ from tqdm import trange
 
 from a2of_stream.config import Processing
 from a2of_stream.errors import InputError
-from a2of_stream.events.mapped import MappedEventRing
+from a2of_stream.events.ring import EventRing
 from a2of_stream.events.tensor import event_tensors
 from a2of_stream.model.network import A2OF
 from a2of_stream.offline.evaluation import prepared_pairs
@@ -22,7 +22,7 @@ from a2of_stream.training.augment import augment
 from a2of_stream.training.data import draw_from
 from a2of_stream.training.examples import Examples
 from a2of_stream.training.footage import Tensors, keep_at_random, recorded_examples
-from a2of_stream.training.objective import Learner
+from a2of_stream.training.learner import Learner
 from a2of_stream.training.recipe import LossWeights, Stage
 from a2of_stream.training.validation import validate
 
@@ -45,7 +45,7 @@ class Outcome(NamedTuple):
 def _tensors_on(geometry: Geometry) -> Tensors:
     if geometry.event_map is None:
         return event_tensors
-    ring = MappedEventRing(geometry.event_map)
+    ring = EventRing(event_map=geometry.event_map)
 
     def tensors(events: Events, size: tuple[int, int], t0_us: int, t1_us: int, cuts_us: Sequence[int]) -> Tensor:
         ring.clear()

@@ -1,7 +1,9 @@
 """Sends frames, flow and status to whoever subscribes. It takes nothing from them but their subscriptions."""
 
+import os
 import secrets
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Annotated, Any
 
 import numpy as np
@@ -9,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from typing_extensions import Self
 
 from a2of_stream.errors import InputError
-from a2of_stream.records import Flow, Frame, Image
+from a2of_stream.records import Flow, Frame
 from a2of_stream.settings import Settings, SettingsPath
 from a2of_stream.stream import protocol
 from a2of_stream.stream.channel import Channel
@@ -18,6 +20,7 @@ from a2of_stream.stream.interrupts import uninterrupted
 from a2of_stream.stream.protocol import FLOW, JPEG, RAW, STATUS, Header
 from a2of_stream.stream.worker import Worker
 
+JPEG_THREADS = min(max((os.cpu_count() or 1) // 2, 1), 8)  # the other cores are the pipeline's
 _FINAL_REPEATS = 3
 _SPARE_MESSAGES = 8  # for status messages, and so that a small burst is not lost to a moment's delay
 _TOPICS_SETTLE_S = 0.25
@@ -62,7 +65,9 @@ class Publisher:
         mark = 4 * burst + _SPARE_MESSAGES  # sure to hold two pairs, as libzmq frees room half a mark at a time
         self._channel = Channel(settings.endpoint, mark, lossless, settings.secret_key, settings.allowed_clients)
         self.endpoint = self._channel.endpoint
-        self._jpegs = Worker(self._send_jpeg, "jpeg")
+        self._encoders = ThreadPoolExecutor(JPEG_THREADS, "a2of-jpeg")
+        # It sends them in order. Only a lossless stream waits for room.
+        self._jpegs = Worker(self._send_jpeg, "jpeg-sender", capacity=2 * JPEG_THREADS if lossless else 0)
 
     def __enter__(self) -> Self:
         return self
@@ -106,10 +111,9 @@ class Publisher:
             encoding = "mono8" if frame.image.ndim == 2 else "rgb8"
             self._send(RAW, header | {"encoding": encoding}, np.ascontiguousarray(frame.image))
         if JPEG in topics:
-            if self._lossless:
-                self._send_jpeg((header, frame.image))
-            elif self._jpegs.waiting < 2 * self._burst + (0 if frame.interpolated else _SPARE_MESSAGES):
-                self._jpegs.put((header, frame.image))
+            room = 2 * self._burst + (0 if frame.interpolated else _SPARE_MESSAGES)
+            if self._lossless or self._jpegs.waiting < room:
+                self._jpegs.put((header, self._encoders.submit(protocol.encode_jpeg, frame.image, self._jpeg_quality)))
             else:
                 self.jpeg_dropped += 1
 
@@ -127,6 +131,8 @@ class Publisher:
         self._ended = True
         delivered = False
         try:
+            if self._lossless and not wait:
+                self._channel.stop_waiting()
             self._jpegs.finish()
             if self._lossless and wait:
                 self._send_final_status()
@@ -137,7 +143,9 @@ class Publisher:
                 if not delivered:
                     self._lossless = False
                     self._channel.stop_waiting()
+                    self._jpegs.abandon()
                     self._send_final_status()
+                self._encoders.shutdown(cancel_futures=True)
                 self._channel.close(linger_s=10 if delivered else 0.5)
 
     def _send_final_status(self) -> None:
@@ -155,9 +163,9 @@ class Publisher:
             "jpeg_dropped": self.jpeg_dropped,
         }  # fmt: skip
 
-    def _send_jpeg(self, job: tuple[Header, Image]) -> None:
-        header, image = job
-        self._send(JPEG, header | {"encoding": "jpeg"}, protocol.encode_jpeg(image, self._jpeg_quality))
+    def _send_jpeg(self, job: "tuple[Header, Future[np.ndarray]]") -> None:
+        header, encoded = job
+        self._send(JPEG, header | {"encoding": "jpeg"}, encoded.result())
 
     def _send(self, topic: bytes, header: Header, payload: Any = b"") -> None:
         packed = protocol.pack_header(header | {"sent_unix_us": _unix_now_us()})

@@ -4,16 +4,15 @@ The process takes the URL and then frames on a socket, and answers each frame wi
 """
 
 import contextlib
-import os
 import signal
 import socket
 import struct
 import subprocess
-import sys
 from urllib.parse import urlsplit
 
 import numpy as np
 
+from a2of_stream.child_process import start_module
 from a2of_stream.records import Frame, FrameFormat
 from a2of_stream.stream.video import H264, VideoEncoder, VideoFormat
 
@@ -34,12 +33,8 @@ class Push:
     def __init__(self, url: str) -> None:
         self._socket, theirs = socket.socketpair()
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__],
-                stdin=theirs.fileno(),
-                stderr=subprocess.DEVNULL,  # FFmpeg's own messages repeat the URL
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            )
+            # FFmpeg's own messages repeat the URL.
+            self._process = start_module(__name__, stdin=theirs.fileno(), stderr=subprocess.DEVNULL)
         self._socket.settimeout(ANSWER_TIMEOUT_S)
         self._socket.sendall(url.encode() + b"\n")  # not an argument, which other users could read
 
@@ -76,7 +71,7 @@ def _serve(parent: socket.socket) -> None:
     encoder.finish()
 
 
-if __name__ == "__main__":
+def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # the pipeline ends this process, after the last frames
         signal.signal(number, signal.SIG_IGN)
     connection = socket.socket(fileno=0)

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 import cv2
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field, TypeAdapter, ValidationInfo, field_validator
 
 from a2of_stream.errors import InputError
-from a2of_stream.records import FrameFormat, Image, within
+from a2of_stream.records import EventMap, FrameFormat, Image, within
 from a2of_stream.settings import Settings, SettingsPath
 from a2of_stream.sync.calibration import ALIGNED, Calibration, Points, load_calibration, pixel_centres
 
@@ -49,14 +49,6 @@ class GeometrySettings(Settings):
         if isinstance(self.geometry, Path):
             return load_calibration(self.geometry)
         return self.geometry if isinstance(self.geometry, Calibration) else None
-
-
-class EventMap(NamedTuple):
-    """Where the pixels of each grid lie on the other, as (x, y)."""
-
-    to_output: NDArray[np.float32]  # (sensor H, sensor W, 2)
-    to_sensor: NDArray[np.float32]  # (output H, output W, 2)
-    inverted: bool  # ON and OFF change places
 
 
 class Geometry:

@@ -35,29 +35,41 @@ def unpack(examples: Examples, target: int = 0) -> Batch:
     return Batch(i0, i1, truth, whole, before, tau, *flows, rendered=rendered)  # type: ignore[misc]
 
 
-def _view(example: Examples, size_px: int, rng: random.Random) -> Examples:
-    """A square of one example with one of its true frames, turned or mirrored."""
-    k = rng.randrange(example.tau.shape[1])
-    top, left = (rng.randint(0, (side - size_px) // 2) for side in example.frames.shape[3:])
-    flips, transpose = [axis for axis in (-1, -2) if rng.random() < 0.5], rng.random() < 0.5
+def _squares(examples: Sequence[Examples], size_px: int, rng: random.Random) -> Examples:
+    """A square of each example, with one of its true frames."""
+    frames, events, flows, taus = [], [], [], []
+    for example in examples:
+        k, side = rng.randrange(example.tau.shape[1]), size_px // 2
+        top, left = (rng.randint(0, (length - size_px) // 2) for length in example.frames.shape[3:])
+        rows, columns = slice(2 * top, 2 * (top + side)), slice(2 * left, 2 * (left + side))
+        frames += [example.frames[0, slot, :, rows, columns] for slot in (0, 1, 2 + k)]
+        events += [example.events[0, slot, :, rows, columns] for slot in (0, 1 + k)]
+        flows += [example.flows[0, slot, :, top : top + side, left : left + side] for slot in (0, 1 + k)]
+        taus.append(example.tau[0, k])
+    stacked = [torch.stack(maps).unflatten(0, (len(examples), -1)) for maps in (frames, events, taus, flows)]
+    return Examples(*stacked, rendered=torch.cat([example.rendered for example in examples]))  # type: ignore[misc]
 
-    def cut(maps: Tensor, slots: list[int], per_cell: int) -> Tensor:
-        side = size_px // 2 * per_cell
-        maps = maps.narrow(-2, top * per_cell, side).narrow(-1, left * per_cell, side)
-        maps = torch.stack([maps[:, slot] for slot in slots], 1).flip(flips)
-        return maps.mT if transpose else maps
 
-    flows = cut(example.flows, [0, 1 + k], 1)
-    flows = flows * flows.new_tensor([-1 if axis in flips else 1 for axis in (-1, -2, -1, -2)]).view(4, 1, 1)
-    frames, events = cut(example.frames, [0, 1, 2 + k], 2), cut(example.events, [0, 1 + k], 2)
-    flows = flows[:, :, [1, 0, 3, 2]] if transpose else flows
-    return Examples(frames, events, example.tau[:, k : k + 1], flows, example.rendered)
+def _turned(examples: Examples, chance: Chance) -> Examples:
+    """Each by one of the square's eight symmetries."""
+    frames, events, tau, flows, rendered = examples
+    flows = flows.unflatten(2, (2, 2))  # to each end, x and y
+    for component, axis in enumerate((-1, -2)):
+        chosen, mirrored = chance.flag(0.5, 1, 1, 1, 1).bool(), flows.flip(axis)
+        mirrored[:, :, :, component].neg_()
+        frames, events = (torch.where(chosen, x.flip(axis), x) for x in (frames, events))
+        flows = torch.where(chosen[..., None], mirrored, flows)
+    chosen = chance.flag(0.5, 1, 1, 1, 1).bool()
+    frames, events = (torch.where(chosen, x.mT, x) for x in (frames, events))
+    flows = torch.where(chosen[..., None], flows.flip(3).mT, flows)
+    return Examples(frames, events, tau, flows.flatten(2, 3), rendered)
 
 
 def augment(examples: Sequence[Examples], size_px: int, seed: int) -> Batch:
     """Each of `examples` holds one pair."""
     rng = random.Random(seed)
-    return degrade(unpack(Examples.join([_view(x, size_px, rng) for x in examples])), seed)
+    squares = _squares(examples, size_px, rng)
+    return degrade(unpack(_turned(squares, Chance(len(examples), rng.getrandbits(60), squares.tau.device))), seed)
 
 
 def degrade(batch: Batch, seed: int) -> Batch:

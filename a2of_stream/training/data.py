@@ -22,6 +22,7 @@ from a2of_stream.training.textures import pictures_in
 from a2of_stream.whole_file import write_whole
 
 SHARD_SCENES = 50
+POOL_BLOCKS = 4
 VALIDATION_SEED = 10**9  # beyond the number of any training scene
 
 Draw = Callable[[int, int], list[Examples]]  # from a count and a seed
@@ -37,11 +38,12 @@ def _render(scenes: Scenes, count: int, seed: int) -> list[Examples]:
 
 
 class Data:
-    """What process `rank` of `processes` trains on. A batch depends on nothing but its seed."""
+    """What process `rank` of `processes` trains on. A batch depends on nothing but its seed and its step."""
 
     def __init__(self, recipe: Recipe, device: torch.device, rank: int = 0, processes: int = 1) -> None:
         self._recipe, self._device = recipe, device
         self._draws: dict[str, Draw] = {}
+        self._scene_block: Callable[[int, int], list[Examples]] | None = None
         self.validation: dict[str, list[Examples]] = {}
         for kind, paths in (("videos", recipe.data.videos), ("recordings", recipe.data.recordings)):
             if paths:
@@ -61,12 +63,20 @@ class Data:
             if recipe.data.scenes:
                 pool = list(self._stored_scenes(train, recipe.data.scenes, rank, processes))
                 self._draws["scenes"] = functools.partial(draw_from, pool)
+            elif recipe.data.reuse > 1:
+                self._scene_block = functools.lru_cache(POOL_BLOCKS + 1)(
+                    lambda count, number: _render(train, count, abs(hash((recipe.seed, rank, number))) >> 4)
+                )
             self.validation["scenes"] = _render(held, recipe.validation_pairs, VALIDATION_SEED) if rank == 0 else []
 
-    def batch(self, count: int, crop_px: int, seed: int, rendered_only: bool = False) -> Batch:
-        rng = random.Random(seed)
-        kinds = rng.choices(["scenes"] if rendered_only else list(self._draws), k=count)
-        drawn = [x for kind, draw in self._draws.items() for x in draw(kinds.count(kind), rng.getrandbits(60))]
+    def batch(self, count: int, crop_px: int, seed: int, rendered_only: bool = False, step: int = 0) -> Batch:
+        rng, draws = random.Random(seed), self._draws
+        if self._scene_block:  # every `reuse` steps, a batch's worth of new scenes replaces the pool's oldest
+            first = step // self._recipe.data.reuse
+            pool = [x for number in range(first, first + POOL_BLOCKS) for x in self._scene_block(count, number)]
+            draws = draws | {"scenes": functools.partial(draw_from, pool)}
+        kinds = rng.choices(["scenes"] if rendered_only else list(draws), k=count)
+        drawn = [x for kind, draw in draws.items() for x in draw(kinds.count(kind), rng.getrandbits(60))]
         return augment([x.to(self._device) for x in drawn], crop_px, rng.getrandbits(60))
 
     def _stored_scenes(self, scenes: Scenes, count: int, rank: int, processes: int) -> Iterator[Examples]:

@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -17,8 +18,8 @@ from a2of_stream.model.architecture import Architecture
 from a2of_stream.model.network import A2OF
 from a2of_stream.model.weights import SHIPPED_WEIGHTS, build_network, load_network, save_network
 from a2of_stream.training.data import Data
-from a2of_stream.training.objective import Learner
-from a2of_stream.training.recipe import Recipe
+from a2of_stream.training.learner import Learner
+from a2of_stream.training.recipe import Recipe, Stage
 from a2of_stream.training.validation import validate
 from a2of_stream.whole_file import write_whole
 
@@ -33,27 +34,51 @@ def train(recipe: Recipe) -> Path:
         checkpoint = _shared_checkpoint(recipe, rank)
         network = _first_network(recipe, checkpoint).to(device)
         data = Data(recipe, device, rank, processes)
-        with _journal(recipe.output) if rank == 0 else nullcontext() as journal:
+        with _tensorboard_writer(recipe.output) if rank == 0 else nullcontext() as writer:
             for number, (name, stage) in enumerate(recipe.stages.items()):
                 if number < checkpoint["stage"]:
                     continue
                 learner = Learner(network, stage, recipe.precision, recipe.compile, recipe.perceptual_weights)
-                first = checkpoint["step"] if number == checkpoint["stage"] else 0
-                if first:
-                    learner.restore(checkpoint["learner"])
-                steps = range(first + 1, stage.steps + 1)
-                for step in tqdm(steps, name, stage.steps, initial=first, disable=True if rank else None):
+                resumed: dict[str, Any] = checkpoint if number == checkpoint["stage"] else {"step": 0}
+                if resumed["step"]:
+                    learner.restore(resumed["learner"])
+                progress = _Progress(stage, resumed["step"], resumed.get("elapsed_s", 0.0), device)
+                total = None if stage.minutes else stage.steps
+                for step in tqdm(progress, name, total, initial=progress.step, disable=True if rank else None):
                     seed = hash((recipe.seed, number, step, rank))  # of integers, so the same in every run
-                    batch = data.batch(stage.batch, stage.crop_px, seed, not stage.losses.needs_frames())
-                    terms = learner.step(batch, step - 1)
-                    if journal and step % LOG_STEPS == 0:
+                    batch = data.batch(stage.batch, stage.crop_px, seed, not stage.losses.needs_frames(), step)
+                    terms = learner.step(batch, step - 1, progress.elapsed_s)
+                    last = progress.update()
+                    if writer and step % LOG_STEPS == 0:
                         for loss, term in terms.items():
-                            journal.add_scalar(f"{name}/{loss}", term.item(), step)
-                    if journal and (step % recipe.checkpoint_steps == 0 or step == stage.steps):
-                        _save(recipe, network, {"stage": number, "step": step, "learner": learner.state()})
-                    if journal and (step % recipe.validation_steps == 0 or step == stage.steps):
-                        _report(journal, network, data, name, step)
+                            writer.add_scalar(f"{name}/{loss}", term.item(), step)
+                    if writer and (step % recipe.checkpoint_steps == 0 or last):
+                        place = {"stage": number, "step": step, "elapsed_s": progress.elapsed_s}
+                        _save(recipe, network, place | {"learner": learner.state()})
+                    if writer and (step % recipe.validation_steps == 0 or last):
+                        _report(writer, network, data, name, step)
     return recipe.output / "weights.safetensors"
+
+
+class _Progress:
+    """Gives the numbers of a stage's remaining steps, from 1."""
+
+    def __init__(self, stage: Stage, step: int, elapsed_s: float, device: torch.device) -> None:
+        self._stage, self.step, self.elapsed_s, self._device = stage, step, elapsed_s, device
+        self._started_s = time.monotonic() - elapsed_s
+
+    def __iter__(self) -> Iterator[int]:
+        while self._stage.share_done(self.step, self.elapsed_s) < 1:
+            self.step += 1
+            yield self.step
+
+    def update(self) -> bool:
+        """Read the clock after a step, and say whether that was the last."""
+        self.elapsed_s = time.monotonic() - self._started_s
+        if self._stage.minutes and dist.is_initialized():  # all must take the same rate, and stop together
+            dist.broadcast(first := torch.tensor(self.elapsed_s, device=self._device), 0)
+            self.elapsed_s = first.item()
+        return self._stage.share_done(self.step, self.elapsed_s) >= 1
 
 
 @contextmanager
@@ -71,7 +96,7 @@ def _processes() -> Iterator[tuple[torch.device, int, int]]:
         dist.destroy_process_group()
 
 
-def _journal(folder: Path) -> Any:
+def _tensorboard_writer(folder: Path) -> Any:
     try:
         from torch.utils.tensorboard import SummaryWriter
     except ImportError as error:
@@ -140,10 +165,10 @@ def _save(recipe: Recipe, network: A2OF, progress: dict[str, Any]) -> None:
     save_network(network, recipe.output / "weights.safetensors")
 
 
-def _report(journal: Any, network: A2OF, data: Data, stage: str, step: int) -> None:
+def _report(writer: Any, network: A2OF, data: Data, stage: str, step: int) -> None:
     for kind, examples in data.validation.items():
         scores, picture = validate(network, examples)
-        journal.add_image(f"{stage}/unseen_{kind}", picture, step)
+        writer.add_image(f"{stage}/unseen_{kind}", picture, step)
         for name, score in scores.items():
-            journal.add_scalar(f"{stage}/unseen_{kind}/{name}", score, step)
+            writer.add_scalar(f"{stage}/unseen_{kind}/{name}", score, step)
         log.info("%s, step %d, unseen %s: %s", stage, step, kind, ", ".join(f"{k} {v:.2f}" for k, v in scores.items()))

@@ -40,7 +40,8 @@ def smoothness(flow: Tensor, stride: int) -> Tensor:
 
 def _gaussian_blur(maps: Tensor) -> Tensor:
     channels = maps.shape[1]
-    taps = (maps.new_tensor([1, 4, 6, 4, 1]) / 16).repeat(channels, 1, 1, 1)
+    # Filled on the device, since a CUDA graph cannot hold a copy from a list.
+    taps = torch.cat([maps.new_full((channels, 1, 1, 1), tap / 16) for tap in (1, 4, 6, 4, 1)], 3)
     return F.conv2d(F.conv2d(maps, taps, padding=(0, 2), groups=channels), taps.mT, padding=(2, 0), groups=channels)
 
 

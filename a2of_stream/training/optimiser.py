@@ -5,7 +5,12 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from a2of_stream.cuda import GraphRecorder, Launch
 from a2of_stream.model.layers import Head
+
+MOMENTUM = 0.95
+WEIGHT_DECAY = 0.03
+UPDATE_RMS = 0.2  # as Adam's, so that the two take like rates
 
 
 class Muon(torch.optim.Optimizer):
@@ -13,16 +18,29 @@ class Muon(torch.optim.Optimizer):
 
     def __init__(self, kernels: Iterable[nn.Parameter], lr: float = 1e-3) -> None:
         super().__init__(kernels, {"lr": lr})
+        self._rate = self.param_groups[0]["params"][0].new_zeros(())  # a tensor, so that a graph can follow it
+        self._launch: Launch = self._update
+
+    def step(self) -> None:  # type: ignore[override]
+        self._rate.fill_(self.param_groups[0]["lr"])
+        self._launch()
+
+    def capture(self, recorder: GraphRecorder) -> None:
+        """After a first step, if the gradients stay where they are."""
+        self._launch = recorder.capture(self._update, warm_up=lambda: None)
 
     @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            for kernel in group["params"]:
-                if kernel.grad is not None:
-                    momentum = self.state[kernel].setdefault("momentum", torch.zeros_like(kernel))
-                    update = _orthogonalise(kernel.grad.lerp(momentum.lerp_(kernel.grad, 0.05), 0.95).flatten(1))
-                    size = 0.2 * max(update.shape) ** 0.5 * group["lr"]
-                    kernel.mul_(1 - 0.03 * group["lr"]).sub_(update.reshape(kernel.shape), alpha=size)
+    def _update(self) -> None:
+        decay = 1 - WEIGHT_DECAY * self._rate
+        for kernel in self.param_groups[0]["params"]:
+            if kernel.grad is None:
+                continue
+            if "momentum" not in self.state[kernel]:
+                self.state[kernel]["momentum"] = torch.zeros_like(kernel)
+            momentum = self.state[kernel]["momentum"].lerp_(kernel.grad, 1 - MOMENTUM)
+            update = _orthogonalise(kernel.grad.lerp(momentum, MOMENTUM).flatten(1))
+            size = UPDATE_RMS * max(update.shape) ** 0.5
+            kernel.mul_(decay).addcmul_(update.reshape(kernel.shape), self._rate, value=-size)
 
 
 def _orthogonalise(matrix: Tensor) -> Tensor:

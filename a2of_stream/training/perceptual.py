@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from a2of_stream.errors import InputError
 
 MODEL = "timm/resnet18.a1_in1k"
+IMAGENET_MEAN_AND_DEVIATION = [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]
 
 
 class _Block(nn.Module):
@@ -35,6 +36,7 @@ class Perceptual(nn.Module):
         self.layer1, self.layer2, self.layer3 = (
             nn.Sequential(_Block(a, b), _Block(b, b)) for a, b in ((64, 64), (64, 128), (128, 256))
         )
+        self.register_buffer("imagenet", torch.tensor(IMAGENET_MEAN_AND_DEVIATION).view(2, 3, 1, 1), persistent=False)
         path = weights or _download()
         try:
             stored = load_file(path)
@@ -44,7 +46,7 @@ class Perceptual(nn.Module):
         self.eval().requires_grad_(False)
 
     def features(self, image: Tensor) -> Tensor:
-        mean, deviation = image.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
+        mean, deviation = self.get_buffer("imagenet")
         x = F.max_pool2d(F.relu(self.bn1(self.conv1((image - mean) / deviation))), 3, 2, 1)
         return self.layer3(self.layer2(self.layer1(x))).float()
 

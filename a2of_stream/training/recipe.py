@@ -12,6 +12,7 @@ from a2of_stream.settings import Settings, SettingsPath, read_yaml, validate
 Weight = Annotated[float, Field(ge=0)]
 Side = Annotated[int, Field(ge=32, le=2048, multiple_of=32)]
 Count = Annotated[int, Field(ge=1, le=10**9)]
+WARM_UP_STEPS, WARM_UP_SHARE = 50, 0.1  # whichever ends first
 
 
 class LossWeights(Settings):
@@ -33,7 +34,8 @@ class LossWeights(Settings):
 class Stage(Settings):
     """With `pair_flow` as its only loss, a stage runs and trains PWC-Net alone."""
 
-    steps: Count
+    steps: Count | None = None
+    minutes: float | None = Field(default=None, gt=0, le=10**6)  # in place of `steps`
     batch: Count = 8  # on each process
     crop_px: Side = 192
     optimiser: Literal["muon", "adam"] = "muon"
@@ -47,13 +49,19 @@ class Stage(Settings):
     def _has_a_loss(self) -> "Stage":
         if not any(weight for _, weight in self.losses):
             raise ValueError("every loss has the weight 0")
+        if self.steps is None and self.minutes is None:
+            raise ValueError("give `steps` or `minutes`")
         return self
 
-    def rate_factor(self, step: int) -> float:
-        done = step / self.steps
+    def share_done(self, step: int, elapsed_s: float) -> float:
+        return min(elapsed_s / (60 * self.minutes) if self.minutes else step / (self.steps or 1), 1.0)
+
+    def rate_factor(self, step: int, elapsed_s: float = 0.0) -> float:
+        done = self.share_done(step, elapsed_s)
         if self.schedule == "steps":
             return 0.1 ** int(done / 0.4)
-        return min(1, (step + 1) / min(50, self.steps / 10), (1 - done) / self.decay_share)
+        warm_up = max((step + 1) / WARM_UP_STEPS, self.share_done(step + 1, elapsed_s) / WARM_UP_SHARE)
+        return min(1, warm_up, (1 - done) / self.decay_share)
 
 
 class Footage(Settings):
@@ -63,6 +71,7 @@ class Footage(Settings):
     videos: list[SettingsPath] = Field(default_factory=list)  # high-rate videos or image folders; events are simulated
     recordings: list[SettingsPath] = Field(default_factory=list)  # real frames and events, on one grid
     scenes: Count | None = None  # render this many once and keep them on disk; without it, each batch is new
+    reuse: int = Field(default=1, ge=1, le=1000)  # without `scenes`: how many batches see each scene, on average
     speed_px: tuple[Annotated[float, Field(gt=0)], Annotated[float, Field(gt=0)]] = (2.0, 60.0)
     size_px: Side = 192  # of what is rendered, or cut from the footage
     skip: int = Field(default=7, ge=1, le=63)  # frames of footage between the two that are given

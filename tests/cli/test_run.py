@@ -26,15 +26,30 @@ def watch(event, arguments):
         raise OSError("no network")
 sys.addaudithook(watch)
 """
+# Its first argument is an expression for the simulated GPU's fate, which is evaluated before each batch of events.
+ON_A_SIMULATED_GPU = """
+import sys
+from a2of_stream.cli import main
+from a2of_stream.engine import loading
+from a2of_stream.events import cuda_store, ring
+from tests.simulated_cuda import SimulatedCuda
+
+loading.BATCH_PIXELS, cuda_store.CHUNK_EVENTS, pushes, push = 200_000, (1 << 14,), [], ring.EventRing.push
+ring.EventRing.push = lambda *arguments: (pushes.append(0), eval(sys.argv[1]), push(*arguments))[-1]
+with SimulatedCuda() as cuda:
+    status = main([*sys.argv[2:], "--set=engine.precision=float32", "--set=max_delay_ms=5000"])
+assert not cuda.races and cuda.counts["captures"] > 5
+sys.exit(status)
+"""
 
 
 @pytest.fixture
 def start(tmp_path):
     processes, endpoint = [], f"ipc://{tmp_path}/stream"
 
-    def start(config, *assignments, **options):
+    def start(config, *assignments, program=("-m", "a2of_stream"), **options):
         sets = [f"--set={item}" for item in (f"output.endpoint={endpoint}", *assignments)]
-        command = [sys.executable, "-m", "a2of_stream", "run", "--config", config, *sets]
+        command = [sys.executable, *program, "run", "--config", config, *sets]
         subscriber = a2of_stream.Subscriber(endpoint, timeout_s=180)
         processes.append(
             subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True, **options)
@@ -68,6 +83,41 @@ def test_a_real_recording_streams_in_order_and_sheds_what_does_not_fit(start, re
     new = len(frames) - len(captured)
     assert new == subscriber.status["totals"]["new"] > 0
     assert subscriber.status["losses"]["new frames shed"] == 58 * 255 - new
+
+
+@pytest.mark.parametrize("source", ["real", "simulated"])
+def test_a_recording_streams_through_the_cuda_path_as_a_cpu_makes_it(start, request, clip, source):
+    path = request.getfixturevalue("recordings") / "davis346.aedat4" if source == "real" else clip
+    process, subscriber = start("recording.yaml", f"camera.path={path}", program=("-c", ON_A_SIMULATED_GPU, "0"))
+    frames = list(subscriber)
+    assert process.wait() == 0, process.stderr.read()
+    assert subscriber.status["backend"] == "torch float32" and "engine errors" not in subscriber.status["losses"]
+
+    recording, interpolate = a2of_stream.open_recording(path), a2of_stream.Interpolator(backend="torch")
+    captured, events = [frame for frame in frames if not frame.interpolated], list(recording.events())
+    assert [frame.t_us for frame in captured] == [frame.t_us for frame in recording.frames()]
+    new = [frame for frame in frames if frame.interpolated and not frame.degraded]
+    assert new
+    for frame in new[:3]:
+        pair = next(pair for pair in pairwise(captured) if pair[1].t_us > frame.t_us)
+        assert np.abs(interpolate(*pair, events, [frame.t_us])[0].astype(int) - frame.image).max() <= 1
+
+
+def test_a_sticky_cuda_error_ends_it_with_1(start):
+    fate = "len(pushes) == 50 and setattr(cuda, 'sticky_error', 'CUDA error: unspecified launch failure')"
+    process, subscriber = start("simulator.yaml", *SMALL, program=("-c", ON_A_SIMULATED_GPU, fate))
+    assert list(subscriber) and subscriber.status["final"]
+    errors = process.communicate()[1]
+    assert process.returncode == 1 and "Traceback" not in errors
+    assert errors.splitlines()[-1].startswith("error: the GPU has failed")
+
+
+def test_captured_frames_go_on_when_the_ring_fails(start):
+    fate = "len(pushes) == 50 and exec('raise MemoryError(\"out of memory\")')"
+    _, subscriber = start("simulator.yaml", *SMALL, program=("-c", ON_A_SIMULATED_GPU, fate))
+    while not (subscriber.status and subscriber.status["losses"].get("engine errors")):
+        next(subscriber)
+    assert next(frame for frame in subscriber if not frame.interpolated) and subscriber.lost == 0
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

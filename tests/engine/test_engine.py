@@ -7,15 +7,19 @@ import torch
 import torch.nn.functional as F
 
 from a2of_stream.engine.cpu_rewrites import CpuRewrites
-from a2of_stream.engine.engine import PAIR, Engine
+from a2of_stream.engine.engine import Engine
 from a2of_stream.engine.graphs import Graphs
 from a2of_stream.engine.lanes import Lanes
 from a2of_stream.engine.loading import open_engine
+from a2of_stream.engine.runner import PAIR
 from a2of_stream.engine.settings import EngineSettings
+from a2of_stream.engine.tensorrt_rewrites import ForTensorRt
 from a2of_stream.engine.torch_backend import _Call
 from a2of_stream.errors import EngineError
 from a2of_stream.events.ring import EventRing
-from a2of_stream.model.weights import load_network
+from a2of_stream.model.architecture import Architecture
+from a2of_stream.model.layers import warp
+from a2of_stream.model.weights import build_network, load_network
 from a2of_stream.records import EventBatch, Frame, FrameFormat, make_events
 from a2of_stream.sources.scene import Scene
 
@@ -34,12 +38,12 @@ def made(engine, times_us):
 def engine_with(sizes, slots):
     graphs = Graphs(load_network(), FORMAT, "float32")
     programs = {PAIR: _Call(graphs.pair)} | {size: _Call(graphs.between) for size in sizes}
-    return Engine("test", programs, FORMAT, graphs.padded_size, "cpu", slots)
+    return Engine("test", programs, graphs.layout, slots)
 
 
 @pytest.mark.parametrize(("spare_frames", "wanted"), [(0, [8, 8, 4, 2, 1]), (1, [8, 8, 7])])
 def test_batches_and_passes_give_the_frames_that_single_steps_do(spare_frames, wanted, monkeypatch):
-    monkeypatch.setattr("a2of_stream.engine.devices.Host.spare_pixels", spare_frames * FORMAT.height * FORMAT.width)
+    monkeypatch.setattr("a2of_stream.engine.runner.Runner.spare_pixels", spare_frames * FORMAT.height * FORMAT.width)
     times_us = list(range(1000, 40_000, 1700))
     (sizes, batched), (_, single) = made(engine_with([1, 2, 4, 8], 15), times_us), made(engine_with([1], 1), times_us)
     assert sizes == wanted
@@ -81,7 +85,7 @@ def test_lanes_work_at_once_and_outlive_errors():
         with pytest.raises(ZeroDivisionError):
             next(lanes.interpolate(*FRAMES, [9], lambda *_: 1 / 0))
     for engine in engines:
-        engine._pair = lambda pair=engine._pair: (meeting.wait(), pair())
+        engine._runner._pair = lambda pair=engine._runner._pair: (meeting.wait(), pair())
     assert made(lanes, [9, 99])[0] == [1, 1]
     meeting.abort()
     with pytest.raises(threading.BrokenBarrierError):
@@ -115,7 +119,7 @@ def test_flow_is_in_pixels_toward_both_ends():
         lambda x: F.avg_pool2d(x, 3, 1, 1),
         *(lambda x, s=s: F.interpolate(x, scale_factor=s, mode="bilinear") for s in (0.25, 0.3, 1.0, 2.0, 8.0)),
         lambda x: F.interpolate(x, scale_factor=2.0, mode="bilinear", align_corners=True),
-        lambda x: F.grid_sample(x, x[:, :2].permute(0, 2, 3, 1) * 3 - 1, padding_mode="border", align_corners=False),
+        lambda x: warp(x, x[:, :2] * 30 - 15, 2),
     ],
 )
 @pytest.mark.parametrize("size", [(16, 24), (8, 64), (4, 20), (6, 14), (5, 7)])
@@ -124,6 +128,24 @@ def test_rewritten_operations_give_the_same(operation, size):
     with CpuRewrites():
         rewritten = operation(x)
     torch.testing.assert_close(rewritten, operation(x), rtol=5e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("architecture", [{"fusion": "slim"}, {"fusion": "full"}, {"network": "paper", "width": 0.125}])
+@pytest.mark.parametrize("frame_format", [FORMAT, FrameFormat(15, 420, 3)], ids=str)
+def test_the_graphs_for_tensorrt_give_the_same(architecture, frame_format):
+    torch.manual_seed(0)
+    network = build_network(Architecture(**architecture)).requires_grad_(False)
+    for parameter in network.parameters():
+        parameter += torch.randn_like(parameter) * 0.01
+    graphs = Graphs(network, frame_format, "float32", level_dtype=torch.float32)
+    *frames, whole = graphs.pair_inputs()
+    inputs = [*(frame.random_(256) for frame in frames), whole.random_(3)]
+    context = graphs.pair(*inputs)
+    torch.testing.assert_close(ForTensorRt(graphs.pair)(*inputs), context, atol=2e-3, rtol=1e-3)
+    inputs = [whole, whole * torch.rand(2, 1, 1, 1), torch.tensor([0.3, 0.8]).view(2, 1, 1, 1), *context]
+    (levels, *others), (true_levels, *true_others) = ForTensorRt(graphs.between)(*inputs), graphs.between(*inputs)
+    torch.testing.assert_close(others, true_others, atol=2e-3, rtol=1e-3)
+    assert (levels - true_levels).abs().max() <= 1
 
 
 def test_the_graphs_compile_whole():

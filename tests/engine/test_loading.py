@@ -1,9 +1,11 @@
+import errno
 import json
 import logging
 import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -85,12 +87,60 @@ def test_auto_passes_over_an_engine_that_fails_its_check_and_says_why(cached, ca
     assert "no CUDA GPU" in caplog.messages[-1] and "only 31.0 dB" in caplog.messages[-1]
 
 
+def test_the_check_notices_an_engine_that_is_wrong_only_in_a_later_slot(monkeypatch):
+    engine = open_engine(load_network(), FORMAT, EngineSettings(backend="torch"))
+    between = type(engine._runner).between
+    monkeypatch.setattr(type(engine._runner), "between", lambda runner, start, *rest: between(runner, 0, *rest))
+    assert psnr_against_torch_db([engine], Graphs(load_network(), FORMAT, "float32", engine.device)) < 40
+
+
+def test_a_verdict_on_one_form_of_an_engine_does_not_stand_for_another(cached, monkeypatch):
+    (settings, folder), checked = cached, []
+    manifest = json.loads((folder / MANIFEST).read_text())
+    (folder / MANIFEST).write_text(json.dumps(manifest | {"psnr_against_torch_db": {}}))
+    monkeypatch.setattr(
+        loading, "psnr_against_torch_db", lambda engines, _: checked.append([x.batch_sizes for x in engines]) or 60
+    )
+    for _ in range(2):
+        for most_new_frames, overlap in ((1, False), (7, False), (7, True)):
+            open_engine(load_network(), FORMAT, settings.model_copy(update={"threads": 2}), most_new_frames, overlap)
+    assert checked == [[[1]], [[2, 1]], [[1], [1]]]
+
+
+def test_a_sound_engine_runs_from_a_read_only_folder(cached, monkeypatch):
+    (settings, folder), opening = cached, Path.open
+    manifest = json.loads((folder / MANIFEST).read_text())
+    (folder / MANIFEST).write_text(json.dumps(manifest | {"psnr_against_torch_db": {}}))
+
+    def read_only(path, mode="r", *others, **options):  # permissions would not stop root
+        if path.is_relative_to(settings.directory) and not mode.startswith("r"):
+            raise OSError(errno.EROFS, "Read-only file system")
+        return opening(path, mode, *others, **options)
+
+    monkeypatch.setattr(Path, "open", read_only)
+    assert open_engine(load_network(), FORMAT, settings).name.startswith("openvino")
+    with pytest.raises(InputError, match=r"Read-only file system; set engine\.directory"):
+        open_engine(load_network(), FORMAT._replace(width=63), settings)
+
+
+@without_gpu
+def test_a_driver_that_is_too_old_is_named_as_the_cause_of_running_on_the_cpu(monkeypatch, caplog):
+    def init():
+        raise RuntimeError("The NVIDIA driver on your system is too old (found version 12020). Please update it.")
+
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(torch.cuda, "init", init)
+    monkeypatch.setattr(shutil, "which", lambda name: f"/usr/bin/{name}")
+    assert open_engine(load_network(), FORMAT, EngineSettings()).device == "cpu"
+    assert caplog.records[-1].levelname == "WARNING" and "driver is too old for torch's CUDA 13.0" in caplog.text
+
+
 def test_the_check_notices_a_wrong_engine():
     engine, other = open_engine(load_network(), FORMAT, EngineSettings(backend="torch")), load_network()
-    assert psnr_against_torch_db(engine, Graphs(other, FORMAT, "float32", engine.device)) > 50
+    assert psnr_against_torch_db([engine], Graphs(other, FORMAT, "float32", engine.device)) > 50
     for parameter in other.parameters():
         parameter *= 0.8
-    assert psnr_against_torch_db(engine, Graphs(other, FORMAT, "float32", engine.device)) < 50
+    assert psnr_against_torch_db([engine], Graphs(other, FORMAT, "float32", engine.device)) < 50
 
 
 @without_gpu

@@ -3,6 +3,8 @@
 import ctypes
 import json
 import logging
+import math
+import re
 from itertools import islice
 from types import SimpleNamespace
 
@@ -13,10 +15,10 @@ import torch
 
 from a2of_stream import Frame, InputError, Interpolator, make_events, open_recording
 from a2of_stream.engine import tensorrt_backend
-from a2of_stream.engine.engine import PAIR, Engine
+from a2of_stream.engine.engine import Engine
 from a2of_stream.engine.export import to_onnx
-from a2of_stream.engine.graphs import padded_size
 from a2of_stream.engine.loading import build_engine, open_engine
+from a2of_stream.engine.runner import PAIR, Layout
 from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.engine.tensorrt_backend import Plan
 from a2of_stream.errors import EngineError
@@ -24,11 +26,21 @@ from a2of_stream.events.ring import EventRing
 from a2of_stream.model.weights import load_network
 from a2of_stream.records import EventBatch, FrameFormat, join_events
 from a2of_stream.training.metrics import psnr_db
+from tests.simulated_cuda import SimulatedCuda
 
 trt = pytest.importorskip("tensorrt_rtx")
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="tests/engine/test_gpu.py runs the real thing")
-FULL_HD = FrameFormat(1080, 1920, 1)
-STREAM = 77
+HD = FrameFormat(720, 1280, 3)
+BYTES = {"Half": 2, "UInt8": 1}
+
+
+class Log(trt.ILogger):
+    def __init__(self):
+        trt.ILogger.__init__(self)
+        self.lines = []
+
+    def log(self, severity, message):
+        self.lines += message.splitlines()
 
 
 @pytest.fixture(scope="module")
@@ -36,21 +48,38 @@ def built(tmp_path_factory):
     settings = EngineSettings(
         backend="tensorrt-rtx", compute_capability="8.9", directory=tmp_path_factory.mktemp("rtx")
     )
-    models, messages, handler = [], [], logging.Handler()
+    models, configs, messages, handler = [], [], [], logging.Handler()
     handler.emit = lambda record: messages.append(record.getMessage())
+    configure = tensorrt_backend.TensorRtRtxBackend._configure
+
+    def configure_in_detail(backend, config):
+        configure(backend, config)
+        config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
+        configs.append(config.get_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION))
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tensorrt_backend, "to_onnx", lambda *graph: models.append(to_onnx(*graph)) or models[-1])
+        patch.setattr(tensorrt_backend.TensorRtRtxBackend, "_configure", configure_in_detail)
+        patch.setattr(trt, "Logger", type("Logger", (), {"ERROR": None, "__new__": lambda *_: LOG}))
         patch.setattr(logger := logging.getLogger("a2of_stream.engine.loading"), "handlers", [handler])
         logger.setLevel(logging.INFO)
-        build_engine(load_network(), FULL_HD, settings)
-    return SimpleNamespace(settings=settings, models=models, messages=messages)
+        build_engine(load_network(), HD, settings)
+    return SimpleNamespace(settings=settings, models=models, messages=messages, capturable=configs, log=LOG.lines[:])
+
+
+LOG = Log()  # TensorRT keeps the first logger that it is given
 
 
 class StandIn:
     """A runtime, its engine and its context. The tensors are those that TensorRT's own parser finds."""
 
+    device_memory_size_v2 = 1024
+
+    def __init__(self, cuda):
+        self._cuda, self._contexts, self._scratch = cuda, 0, None
+
     def deserialize_cuda_engine(self, model):
-        logger = trt.Logger(trt.Logger.ERROR)
+        logger = LOG
         builder = trt.Builder(logger)
         network = builder.create_network(0)
         parser = trt.OnnxParser(network, logger)
@@ -64,8 +93,13 @@ class StandIn:
         self._session, self.num_io_tensors = onnxruntime.InferenceSession(model), len(self._tensors)
         return self
 
-    def create_execution_context(self):
+    def create_execution_context(self, strategy):
+        assert strategy == trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        self._contexts += 1
         return self
+
+    def set_device_memory(self, memory, size):
+        self._scratch = size
 
     def get_tensor_name(self, index):
         return list(self._tensors)[index]
@@ -84,10 +118,13 @@ class StandIn:
         return name in self._tensors
 
     def execute_async_v3(self, stream_handle):
+        self._cuda.enqueue(self._run)
+        return stream_handle == self._cuda.current.cuda_stream and self._scratch >= self.device_memory_size_v2
+
+    def _run(self):
         inputs = {port.name: self._array(port.name) for port in self._session.get_inputs()}
         for port, value in zip(self._session.get_outputs(), self._session.run(None, inputs)):
             self._array(port.name)[...] = value
-        return stream_handle == STREAM
 
     def _array(self, name):
         _, shape, dtype = self._tensors[name]
@@ -101,38 +138,51 @@ def test_the_stand_in_has_only_what_the_real_bindings_have():
 
 
 def test_a_real_engine_is_built_and_said_to_be_unchecked(built):
-    (folder,) = built.settings.directory.glob("tensorrt-rtx-1920x1080x1-float16-*")
+    (folder,) = built.settings.directory.glob("tensorrt-rtx-1280x720x3-float16-*")
     manifest = json.loads((folder / "manifest.json").read_text())
-    assert sorted(manifest["sha256"]) == ["between1.plan", "between2.plan", "pair.plan"]
+    assert sorted(manifest["sha256"]) == ["between1.plan", "between2.plan", "between4.plan", "pair.plan"]
     assert all((folder / name).stat().st_size > 100_000 for name in manifest["sha256"])
     assert manifest["key"]["hardware"] == "SM89" and manifest["psnr_against_torch_db"] == {}
+    assert built.capturable == [True] * 4
     assert "not compared with torch" in built.messages[-1]
     with pytest.raises(InputError, match=r"no GPU of compute capability 8\.9"):
-        open_engine(load_network(), FULL_HD, built.settings)
+        open_engine(load_network(), HD, built.settings)
+
+
+def test_a_720p_pair_at_factor_8_touches_half_of_8_5_gb_at_most(built):
+    """Each input and output of each kernel, whole. The pair and the batches of 4, 2 and 1 run once each."""
+    kernels = [
+        line.split("TacticName")[0] for line in built.log if re.match(r"Name: \S+ LayerType: (?!signal|wait)", line)
+    ]
+    tensors = [found for line in kernels for found in re.findall(r"Dimensions: \[([\d,]*)\].*?Datatype: (\w+)", line)]
+    total = sum(math.prod(map(int, re.findall(r"\d+", shape))) * BYTES.get(kind, 4) for shape, kind in tensors)
+    assert 2e9 < total <= 4.26e9
 
 
 def test_its_inputs_and_outputs(built):
-    plan = Plan(trt, StandIn(), built.models[2], "cpu")
+    plan = Plan(trt, StandIn(None), built.models[2], "cpu")
     layouts = [(tuple(x.shape), x.dtype) for x in plan.outputs]
-    assert layouts == [((2, 1080, 1920, 1), torch.uint8), ((2, 4, 544, 960), torch.float32), ((2,), torch.float32)]
-    with pytest.raises(EngineError, match=r"the plan takes \[\(\(1, 4, 1088, 1920\).*\(\(2, 1, 1, 1\)"):
+    assert layouts == [((2, 720, 1280, 3), torch.uint8), ((2, 4, 360, 640), torch.float32), ((2,), torch.float32)]
+    with pytest.raises(EngineError, match=r"the plan takes \[\(\(1, 4, 720, 1280\), torch.float16.*\(\(2, 1, 1, 1\)"):
         plan.bind([torch.zeros(3)])
 
 
-def test_half_precision_costs_nothing_on_a_real_clip_in_the_far_corner_of_1080p(built, recordings, monkeypatch):
+def test_half_precision_costs_nothing_on_a_real_clip_in_the_far_corner(built, recordings):
     recording, corner = open_recording(recordings / "davis346.aedat4"), np.s_[-260:, -346:]
     first, truth, second = (
-        Frame(np.pad(frame.image, [(820, 0), (1574, 0)], "edge"), frame.t_us)
+        Frame(np.dstack([np.pad(frame.image, [(460, 0), (934, 0)], "edge")] * 3), frame.t_us)
         for frame in islice(recording.frames(), 20, 25, 2)
     )
     events = join_events([batch.events for batch in recording.events()])
-    events = make_events(events["t_us"], events["x"] + 1574, events["y"] + 820, events["on"])
+    events = make_events(events["t_us"], events["x"] + 934, events["y"] + 460, events["on"])
     (exact,) = Interpolator(backend="torch")(first, second, events, [truth.t_us])
 
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda: SimpleNamespace(cuda_stream=STREAM))
-    programs = {size: Plan(trt, StandIn(), model, "cpu") for size, model in zip((PAIR, 1), built.models)}
-    engine, ring = Engine("stand-in", programs, FULL_HD, padded_size(FULL_HD, 16), "cpu", 1), EventRing()
-    ring.push(EventBatch(events, int(events["t_us"].max())))
-    ((half,),) = (batch.images() for batch in engine.interpolate(first, second, [truth.t_us], ring.fill))
+    with SimulatedCuda() as cuda:
+        runtimes = [StandIn(cuda) for _ in range(2)]
+        programs = {size: Plan(trt, *plan, "cuda") for size, plan in zip((PAIR, 1), zip(runtimes, built.models))}
+        engine, ring = Engine("stand-in", programs, Layout(HD, HD[:2], torch.float16, "cuda"), 1), EventRing("cuda")
+        ring.push(EventBatch(events, int(events["t_us"].max())))
+        ((half,),) = (batch.images() for batch in engine.interpolate(first, second, [truth.t_us], ring.fill))
+    assert not cuda.races and not cuda.taken_pools and [runtime._contexts for runtime in runtimes] == [1, 1]
     assert psnr_db(half[corner], exact[corner]) >= 50
     assert psnr_db(half[corner], truth.image[corner]) >= psnr_db(exact[corner], truth.image[corner]) - 0.05

@@ -11,7 +11,8 @@ from a2of_stream.errors import InputError
 from a2of_stream.model.layers import halve, luma, warp
 from a2of_stream.records import Break, EventBatch, Frame, make_events
 from a2of_stream.settings import validate
-from a2of_stream.training.augment import _view, augment, unpack
+from a2of_stream.training.augment import _squares, _turned, augment, unpack
+from a2of_stream.training.chance import Chance
 from a2of_stream.training.data import Data
 from a2of_stream.training.footage import keep_at_random
 from a2of_stream.training.recipe import Recipe
@@ -56,7 +57,7 @@ def test_true_flows_carry_the_frames_onto_each_other(scenes):
 def test_flows_and_events_turn_with_their_scene(scenes):
     scene = scenes.each()[0]
     scene = scene._replace(tau=scene.tau[:, :1])
-    views = [unpack(_view(scene, 96, random.Random(seed))) for seed in range(40)]
+    views = [unpack(_turned(_squares([scene], 96, random.Random(0)), Chance(1, seed))) for seed in range(40)]
     assert len({view.i0.numpy().tobytes() for view in views}) == 8
     for view in views:
         assert torch.allclose(warping_errors(view), warping_errors(unpack(scene)), atol=1e-4)

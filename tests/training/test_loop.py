@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,8 +11,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from a2of_stream.errors import InputError
 from a2of_stream.model.weights import build_network, load_network
 from a2of_stream.training.data import Data
+from a2of_stream.training.learner import Learner
 from a2of_stream.training.loop import train
-from a2of_stream.training.objective import Learner
 from a2of_stream.training.recipe import load_recipe
 
 ROOT = Path(__file__).parents[2]
@@ -33,11 +34,11 @@ def test_an_interrupted_run_resumes_exactly_and_leaves_pictures(small, tmp_path,
     whole = load_file(train(recipe(small, tmp_path / "whole")))
     steps, real_step = [], Learner.step
 
-    def step(learner, batch, number):
+    def step(learner, batch, number, elapsed_s):
         steps.append(number)
         if len(steps) == 8:
             raise KeyboardInterrupt
-        return real_step(learner, batch, number)
+        return real_step(learner, batch, number, elapsed_s)
 
     monkeypatch.setattr(Learner, "step", step)
     with pytest.raises(KeyboardInterrupt):
@@ -57,6 +58,27 @@ def test_an_interrupted_run_resumes_exactly_and_leaves_pictures(small, tmp_path,
     (tmp_path / "cut" / "checkpoint.pt").unlink()
     with pytest.raises(InputError, match="holds weights"):
         train(recipe(small, tmp_path / "cut"))
+
+
+def test_a_stage_of_minutes_fits_its_schedule_to_them_and_resumes_with_what_is_left(small, tmp_path, monkeypatch):
+    now_s, rates, real_step = [0.0], [], Learner.step
+
+    def step(learner, *arguments):
+        now_s[0] += 6
+        if now_s[0] == 48:
+            raise KeyboardInterrupt
+        terms = real_step(learner, *arguments)
+        rates.append(learner.optimisers[0][0].param_groups[0]["lr"] / learner.stage.rate)
+        return terms
+
+    monkeypatch.setattr(Learner, "step", step)
+    monkeypatch.setattr("a2of_stream.training.loop.time", SimpleNamespace(monotonic=lambda: now_s[0]))
+    timed = recipe(small, tmp_path, "stages.flow.steps=1", "stages.frames.minutes=1")
+    with pytest.raises(KeyboardInterrupt):
+        train(timed)
+    train(timed)
+    assert rates[1:] == pytest.approx([0.02, 1, 1, 1, 1, 5 / 6, 4 / 6, 3 / 6, 2 / 6, 1 / 6])
+    assert torch.load(tmp_path / "checkpoint.pt")["step"] == 10
 
 
 def test_one_recipe_goes_on_from_weights_and_checkpoints_of_either_fusion(small, tmp_path):

@@ -1,4 +1,4 @@
-"""An event ring whose tensors lie on another grid than the sensor's.
+"""Event tensors on another grid than the sensor's.
 
 Counts stay counts per sensor pixel, which is what ties them to a change in brightness. On a coarser grid each event
 moves to its output pixel, whose count is then divided by the number of sensor pixels that it gathers. On a finer grid
@@ -6,15 +6,15 @@ the tensor is made at the sensor's resolution and resampled. Either way the even
 so the result does not depend on their order.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from a2of_stream.events.ring import MAX_EVENTS, EventRing
-from a2of_stream.records import within
+from a2of_stream.records import EventMap, within
 
 NOWHERE = 0xFFFFFFFF  # an address outside every tensor
 COARSE_FROM = 2.0  # sensor pixels per output pixel
@@ -22,77 +22,56 @@ COARSE_FROM = 2.0  # sensor pixels per output pixel
 Coordinates = NDArray[np.float32]
 
 
-class MappedEventRing(EventRing):
-    """`event_map` holds each sensor pixel's (x, y) on the output, the reverse, and whether to swap ON and OFF."""
+class Remapping(NamedTuple):
+    addresses: Tensor  # where each sensor pixel's events are added up; the last row and column are for those off it
+    flip: int  # the bit that swaps ON and OFF, if they are to be
+    sensor_size: tuple[int, int] | None  # of the tensor that is resampled, if the output's grid is the finer
+    tables: list[Tensor]  # for `_average`, or else for `_resample`
 
-    def __init__(
-        self, event_map: tuple[Coordinates, Coordinates, bool], device: str = "cpu", max_events: int = MAX_EVENTS
-    ) -> None:
-        super().__init__(device, max_events)
+    @classmethod
+    def of(cls, event_map: EventMap, device: str) -> "Remapping":
         to_output, to_sensor, inverted = event_map
-        self._flip = int(inverted) << 32
         seen = within(to_sensor, to_output.shape)
         density = within(to_output, to_sensor.shape).sum() / max(1, seen.sum())
         whole_pixels = np.abs(to_sensor - to_sensor.round())[seen].max(initial=0) < 1e-3
-        self._sensor_tensors: Tensor | None = None
         if density >= COARSE_FROM or (whole_pixels and density == 1):
-            tables = _gathering_tables(to_output, to_sensor, seen)
+            tables, size = _gathering_tables(to_output, to_sensor, seen), None
         else:
             *tables, size = _sampling_tables(to_output, to_sensor, seen)
-            self._sensor_tensors = torch.empty(0, 4, *size, device=device)
-        self._addresses, *self._tables = (torch.from_numpy(table).to(device) for table in tables)
+        addresses, *others = (torch.from_numpy(table).to(device) for table in tables)
+        return cls(addresses, int(inverted) << 32, size, others)
 
-        self._move: Callable[..., Iterable[Tensor]] = move_events
-        self._finish: Callable[..., None] = average if self._sensor_tensors is None else resample
-        if not self._addresses.is_cuda:
-            from a2of_stream.events import mapped_cpu_kernel as kernel  # a GPU host need not have Numba
-
-            self._move = kernel.move_events
-            self._finish = kernel.average if self._sensor_tensors is None else kernel.resample
-        self._fill_in_place: Callable[..., None] = self._fill
-        self._fill = self._fill_mapped
-
-    def _fill_mapped(self, out: Tensor, parts: Sequence[Tensor], t0_us: int, t1_us: int, cuts_us: Tensor) -> None:
-        moved = self._move(parts, self._addresses, self._flip)
-        if self._sensor_tensors is None:
-            self._fill_in_place(out, moved, t0_us, t1_us, cuts_us)
-            self._finish(out, *self._tables)
-            return
-        if len(self._sensor_tensors) < len(out):
-            self._sensor_tensors = out.new_empty(len(out), *self._sensor_tensors.shape[1:])
-        self._fill_in_place(self._sensor_tensors[: len(out)], moved, t0_us, t1_us, cuts_us)
-        self._finish(out, self._sensor_tensors[: len(out)], *self._tables)
-
-
-def move_events(parts: Sequence[Tensor], addresses: Tensor, flip: int) -> list[Tensor]:
-    """Give each event the address in its pixel's entry. The last row and column are for events off the sensor."""
-    height, width = addresses.shape
-    moved = [words.clone() for words in parts]
-    for words in moved:
+    def move_events(self, words: Tensor) -> None:
+        height, width = self.addresses.shape
         old = words[:, 1]
         x, y = (old & 0xFFFF).clamp(max=width - 1), ((old >> 16) & 0xFFFF).clamp(max=height - 1)
-        words[:, 1] = ((old ^ flip) & ~NOWHERE) | (addresses[y, x].long() & NOWHERE)
-    return moved
+        words[:, 1] = ((old ^ self.flip) & ~NOWHERE) | (self.addresses[y, x].long() & NOWHERE)
+
+    def finish(self, sums: Tensor, size: tuple[int, ...]) -> Tensor:
+        """From the stack of the moved events, which it may overwrite, to the output's, padded to `size`."""
+        if self.sensor_size is None:
+            return _average(sums, *self.tables)
+        stack = _resample(sums, *self.tables)
+        return F.pad(stack, [0, size[1] - stack.shape[3], 0, size[0] - stack.shape[2]])
 
 
-def average(out: Tensor, shares: Tensor, holes: Tensor) -> None:
+def _average(sums: Tensor, shares: Tensor, holes: Tensor) -> Tensor:
     """Turn sums into means, and copy a neighbour into each pixel that no sensor pixel fell on."""
-    out[:, :2, : shares.shape[0], : shares.shape[1]] *= shares
+    sums[:, :2, : shares.shape[0], : shares.shape[1]] *= shares
     if len(holes):
-        out[:, :, holes[:, 1], holes[:, 0]] = out[:, :, holes[:, 3], holes[:, 2]]
+        sums[:, :, holes[:, 1], holes[:, 0]] = sums[:, :, holes[:, 3], holes[:, 2]]
+    return sums
 
 
-def resample(out: Tensor, source: Tensor, corners: Tensor, weights: Tensor) -> None:
+def _resample(source: Tensor, corners: Tensor, weights: Tensor) -> Tensor:
     """Counts are bilinear. A time is the nearest pixel's, since a blend with the 0 of "none" would be no time."""
-    height, width = corners.shape
     below = source.shape[3]
     right, down, seen = weights.unbind(-1)
     counts, latest = source.flatten(2).split(2, 1)
     upper = torch.lerp(counts[:, :, corners], counts[:, :, corners + 1], right)
     lower = torch.lerp(counts[:, :, corners + below], counts[:, :, corners + below + 1], right)
-    out.zero_()
-    out[:, :2, :height, :width] = torch.lerp(upper, lower, down) * seen
-    out[:, 2:, :height, :width] = latest[:, :, corners + (right >= 0.5) + (down >= 0.5) * below] * seen
+    nearest = corners + (right >= 0.5) + (down >= 0.5) * below
+    return torch.cat([torch.lerp(upper, lower, down), latest[:, :, nearest]], 1) * seen
 
 
 def _nearest(points: Coordinates, shape: tuple[int, ...]) -> NDArray[np.int64]:

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from a2of_stream.config import Processing
-from a2of_stream.events import mapped
-from a2of_stream.events.mapped import MappedEventRing
+from a2of_stream.events import cuda_store
+from a2of_stream.events.ring import EventRing
 from a2of_stream.events.tensor import event_tensors
 from a2of_stream.interpolation import Interpolation, configured_network
 from a2of_stream.records import EventBatch, Frame, FrameFormat, make_events, within
@@ -14,9 +14,13 @@ from a2of_stream.training.metrics import psnr_db
 from tests.rig_clips import film, panned, true_map
 
 SENSOR = (48, 64)
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 # Frame pixels per sensor pixel, along x and y. The last is coarser on the whole and still has holes.
 ZOOMS = [(3.1, 3.1), (1.05, 1.05), (-0.8, 0.8), (0.37, 0.37), (0.25, 1.5)]
+
+
+@pytest.fixture(autouse=True)
+def small_graphs(monkeypatch):
+    monkeypatch.setattr(cuda_store, "CHUNK_EVENTS", (1 << 14,))
 
 
 def turned_rig(zoom_x, zoom_y):
@@ -34,8 +38,8 @@ def random_events(count=20_000):
     return make_events(np.sort(rng.integers(0, 1100, count)), x, y, rng.random(count) < 0.5)
 
 
-def filled(geometry, events, device="cpu", ring=None):
-    ring = ring or MappedEventRing(geometry.event_map, device)
+def filled(geometry, events, device="cpu"):
+    ring = EventRing(device, 1 << 15, geometry.event_map)
     height, width, _ = geometry.output_format
     out = torch.full((3, 4, height + 5, width + 3), 9.0, device=device)
     ring.push(EventBatch(events, 1100))
@@ -44,7 +48,6 @@ def filled(geometry, events, device="cpu", ring=None):
     return out[:, :, :height, :width].cpu().numpy()
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("zoom", ZOOMS)
 def test_an_even_flash_stays_even_with_no_holes(zoom, device):
     geometry = turned_rig(*zoom)
@@ -67,14 +70,12 @@ def test_a_spot_lands_where_the_calibration_says(zoom):
     np.testing.assert_allclose(centre, geometry.calibration.to_frame(np.array([44.0, 14.0])), atol=0.3)
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", ["simulated", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
 @pytest.mark.parametrize("zoom", ZOOMS)
 def test_the_cpu_kernels_equal_the_definition(zoom, device):
     geometry, events = turned_rig(*zoom), random_events()
     geometry.event_map = geometry.event_map._replace(inverted=zoom[0] < 0)
-    ring = MappedEventRing(geometry.event_map, device)
-    ring._move, ring._finish = mapped.move_events, getattr(mapped, ring._finish.__name__)
-    np.testing.assert_allclose(filled(geometry, events, device, ring), filled(geometry, events), atol=1e-5)
+    np.testing.assert_allclose(filled(geometry, events, device), filled(geometry, events), atol=1e-5)
 
 
 def test_crop_and_inversion_are_exact_and_half_scale_is_the_mean():

@@ -1,32 +1,21 @@
-"""The three operations of `mapped` for a CPU, with no temporary tensors and no thread pool."""
+"""The three operations of `remapping` for a CPU, with no temporary tensors and no thread pool."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from a2of_stream.jit import kernel
 
 CHUNK_EVENTS = 1 << 14  # stays in the cache until it has been added up
 
 
-def move_events(parts: Sequence[Tensor], addresses: Tensor, flip: int) -> Iterator[Tensor]:
+def move_events(parts: Iterable[NDArray[np.int64]], addresses: NDArray[np.int32], flip: int) -> Iterator[NDArray]:
     """Each chunk is overwritten by the next."""
-    moved, table = np.empty((CHUNK_EVENTS, 2), np.int64), addresses.numpy()
-    for part in parts:
-        words = part.numpy()
+    moved = np.empty((CHUNK_EVENTS, 2), np.int64)
+    for words in parts:
         for start in range(0, len(words), CHUNK_EVENTS):
-            yield torch.from_numpy(moved[: _move(moved, words[start : start + CHUNK_EVENTS], table, flip)])
-
-
-def average(out: Tensor, shares: Tensor, holes: Tensor) -> None:
-    _average(out.numpy(), shares.numpy(), holes.numpy())
-
-
-def resample(out: Tensor, source: Tensor, corners: Tensor, weights: Tensor) -> None:
-    _resample(out.numpy(), source.numpy(), corners.numpy(), weights.numpy())
+            yield moved[: _move(moved, words[start : start + CHUNK_EVENTS], addresses, flip)]
 
 
 @kernel
@@ -42,7 +31,7 @@ def _move(moved: NDArray[np.int64], words: NDArray[np.int64], addresses: NDArray
 
 
 @kernel
-def _average(out: NDArray[np.float32], shares: NDArray[np.float32], holes: NDArray[np.int64]) -> None:
+def average(out: NDArray[np.float32], shares: NDArray[np.float32], holes: NDArray[np.int64]) -> None:
     for slot in range(len(out)):
         for channel in range(4):
             plane = out[slot, channel]
@@ -56,7 +45,7 @@ def _average(out: NDArray[np.float32], shares: NDArray[np.float32], holes: NDArr
 
 
 @kernel
-def _resample(
+def resample(
     out: NDArray[np.float32], source: NDArray[np.float32], corners: NDArray[np.int32], weights: NDArray[np.float32]
 ) -> None:
     height, width = corners.shape

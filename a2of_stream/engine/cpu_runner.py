@@ -1,0 +1,72 @@
+"""Programs on a CPU. It copies with NumPy: torch would wake its thread pool, which then spins beside the engine's."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import cv2
+import numba
+import numpy as np
+import torch
+from llvmlite import ir
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from a2of_stream.cuda import Launch
+from a2of_stream.engine.backend import Program
+from a2of_stream.engine.runner import PAIR, Download, Layout, Runner
+from a2of_stream.jit import kernel
+from a2of_stream.records import Flow, Image
+
+
+class CpuRunner(Runner):
+    def __init__(self, programs: Mapping[int, Program], layout: Layout, slots: int) -> None:
+        super().__init__(programs, layout, slots)
+        self._taus = torch.full((slots, 1, 1, 1), 0.5)
+        self._pair = programs[PAIR].bind([*self._frames, self.event_tensors[:1]])
+        self._between: dict[tuple[int, int], Launch] = {}
+
+    def start_pair(self, first: Image | None, second: Image) -> None:
+        frame0, frame1 = (frame.numpy() for frame in self._frames)
+        frame0[...] = frame1 if first is None else first.reshape(frame0.shape)
+        frame1[...] = second.reshape(frame1.shape)
+        self._pair()
+
+    def start_pass(self, taus: Sequence[float]) -> None:
+        self._taus.numpy()[: len(taus), 0, 0, 0] = taus
+
+    def between(self, start: int, size: int, count: int, with_flow: bool) -> Download:
+        program = self._programs[size]
+        if (start, size) not in self._between:
+            whole, before = self.event_tensors[:1], self.event_tensors[1 + start : 1 + start + size]
+            inputs = [whole, before, self._taus[start : start + size], *self._programs[PAIR].outputs]
+            self._between[start, size] = program.bind(inputs)
+        self._between[start, size]()
+        levels, flows, means = (x.numpy()[:count] for x in program.outputs)
+        arrays = [levels.copy(), means.copy()]
+        if with_flow:
+            arrays.append(self._enlarged(flows))
+        return Download(arrays)
+
+    def _enlarged(self, flows: NDArray[np.float32]) -> Flow:
+        height, width, _ = self._layout.frame_format
+        enlarged = np.empty((len(flows), height, width, 4), np.float16)
+        for flow, target in zip(flows, enlarged):
+            padded = cv2.resize(cv2.merge(list(flow)), self._layout.padded_size[::-1])
+            _crop_to_half(padded.reshape(len(padded), -1), target.view(np.uint16).reshape(height, -1))
+        return enlarged
+
+
+@intrinsic
+def _half_bits(typing_context: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(builder.fptrunc(arguments[0], ir.HalfType()), ir.IntType(16))
+
+    return numba.uint16(numba.float32), generate
+
+
+@kernel
+def _crop_to_half(source: NDArray[np.float32], target: NDArray[np.uint16]) -> None:
+    """With the CPU's own instruction, which NumPy does not use."""
+    for y in range(target.shape[0]):
+        for x in range(target.shape[1]):
+            target[y, x] = _half_bits(source[y, x])

@@ -1,0 +1,109 @@
+"""Programs on a GPU: one CUDA graph for the pair and one for each batch size, with the transfers beside them."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from a2of_stream.cuda import Downloader, GraphRecorder, Launch, Uploader
+from a2of_stream.engine.backend import Program
+from a2of_stream.engine.runner import PAIR, Download, Layout, Runner
+from a2of_stream.records import Image
+
+_MEAN_BYTES = 4
+_ROW_ALIGNMENT = 16
+
+
+class CudaRunner(Runner):
+    """A batch's graph finds its slots by a counter on the device, so each program is bound and captured once."""
+
+    spare_pixels = 1 << 19  # by estimate, as long as starting a graph's 100 kernels takes
+
+    def __init__(self, programs: Mapping[int, Program], layout: Layout, slots: int) -> None:
+        super().__init__(programs, layout, slots)
+        self._incoming = torch.zeros_like(self._frames[0])
+        self._schedule = torch.full((1 + slots,), 0.5, device=layout.device)  # the next slot, then each slot's τ
+        # A row holds a frame and its mean, so that one copy fetches a whole batch.
+        self._frame_bytes = math.prod(layout.frame_format)
+        row_bytes = -(-(self._frame_bytes + _MEAN_BYTES) // _ROW_ALIGNMENT) * _ROW_ALIGNMENT
+        self._results = torch.zeros(slots, row_bytes, dtype=torch.uint8, device=layout.device)
+        self._flows: Tensor | None = None  # made when someone first asks for them
+
+        recorder = GraphRecorder()
+        self._pair = recorder.capture(self._bind_pair())
+        self._between = {size: self._capture_between(recorder, size) for size in programs if size != PAIR}
+        self._frame_upload = Uploader(self._incoming.shape, torch.uint8)
+        self._schedule_upload = Uploader(self._schedule.shape, torch.float32)
+        self._download = Downloader()
+
+    def start_pair(self, first: Image | None, second: Image) -> None:
+        if first is not None:
+            self._upload(first, lambda: self._frames[1].copy_(self._incoming))
+        self._upload(second, self._pair)
+
+    def start_pass(self, taus: Sequence[float]) -> None:
+        staging = self._schedule_upload.staging()
+        staging[0], staging[1:] = 0, np.resize(taus, len(staging) - 1)
+        self._schedule_upload.send(self._schedule)
+        self._schedule_upload.acquire()
+        self._download.acquire()
+
+    def between(self, start: int, size: int, count: int, with_flow: bool) -> Download:
+        self._between[size]()
+        self._schedule_upload.release()
+        sources = [self._results[start : start + count]]
+        if with_flow:
+            sources.append(self._enlarged(self._programs[size].outputs[1][:count], start))
+        (rows, *flows), arrival = self._download.fetch(sources)
+        return Download([rows[:, : self._frame_bytes], rows[:, -_MEAN_BYTES:].view(np.float32), *flows], arrival)
+
+    def _upload(self, image: Image, use: Launch) -> None:
+        self._frame_upload.staging()[...] = image.reshape(self._incoming.shape)
+        self._frame_upload.send(self._incoming)
+        self._frame_upload.acquire()
+        use()
+        self._frame_upload.release()
+
+    def _bind_pair(self) -> Launch:
+        (frame0, frame1), incoming = self._frames, self._incoming
+        program = self._programs[PAIR].bind([frame0, frame1, self.event_tensors[:1]])
+
+        def launch() -> None:
+            frame0.copy_(frame1)
+            frame1.copy_(incoming)
+            program()
+
+        return launch
+
+    def _capture_between(self, recorder: GraphRecorder, size: int) -> Launch:
+        next_slot, all_taus = self._schedule[:1], self._schedule[1:]
+        whole, tensors = self.event_tensors[:1], self.event_tensors[1:]
+        before, taus = torch.zeros_like(tensors[:size]), all_taus[:size].clone()
+        program = self._programs[size].bind([whole, before, taus.view(-1, 1, 1, 1), *self._programs[PAIR].outputs])
+        levels, _, means = self._programs[size].outputs
+        level_rows, mean_rows = self._results[:, : self._frame_bytes], self._results[:, -_MEAN_BYTES:]
+
+        def launch() -> None:
+            slots = next_slot.long() + torch.arange(size, device=next_slot.device)
+            next_slot.add_(size)
+            torch.index_select(tensors, 0, slots, out=before)
+            torch.index_select(all_taus, 0, slots, out=taus)
+            program()
+            level_rows.index_copy_(0, slots, levels.flatten(1).to(torch.uint8))
+            mean_rows.index_copy_(0, slots, means.view(-1, 1).view(torch.uint8))
+
+        def warm_up() -> None:
+            next_slot.zero_()
+            launch()
+
+        return recorder.capture(launch, warm_up)
+
+    def _enlarged(self, flows: Tensor, start: int) -> Tensor:
+        height, width, _ = self._layout.frame_format
+        if self._flows is None:
+            self._flows = flows.new_empty(len(self._results), height, width, 4, dtype=torch.float16)
+        padded = F.interpolate(flows, self._layout.padded_size, mode="bilinear")
+        return self._flows[start : start + len(flows)].copy_(padded[:, :, :height, :width].permute(0, 2, 3, 1))

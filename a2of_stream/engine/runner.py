@@ -1,0 +1,59 @@
+"""What an engine needs of its device: the buffers that its programs are bound to, and the way in and out of them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+from numpy.typing import NDArray
+
+from a2of_stream.engine.backend import Program
+from a2of_stream.records import FrameFormat, Image
+
+PAIR = 0  # the key of the pair's program among those of the batch sizes
+
+
+class Layout(NamedTuple):
+    frame_format: FrameFormat
+    padded_size: tuple[int, int]
+    map_dtype: torch.dtype  # of the event tensors
+    device: str
+
+
+class Download:
+    """A batch's levels, their means and, if asked for, its flows. They are the caller's to keep once they arrive."""
+
+    def __init__(self, arrays: list[NDArray], arrival: torch.cuda.Event | None = None) -> None:
+        self._arrays, self._arrival = arrays, arrival
+
+    def arrived(self) -> bool:
+        return self._arrival is None or self._arrival.query()
+
+    def wait(self) -> list[NDArray]:
+        if self._arrival is not None:
+            self._arrival.synchronize()
+        return self._arrays
+
+
+class Runner(ABC):
+    """A pass has a slot for each new frame. Its batches take the slots in order."""
+
+    spare_pixels = 0  # that a batch may make in vain, to save starting another
+
+    def __init__(self, programs: Mapping[int, Program], layout: Layout, slots: int) -> None:
+        self._programs, self._layout = programs, layout
+        self._frames = [torch.zeros(layout.frame_format, dtype=torch.uint8, device=layout.device) for _ in range(2)]
+        self.event_tensors = torch.zeros(
+            1 + slots, 4, *layout.padded_size, dtype=layout.map_dtype, device=layout.device
+        )
+
+    @abstractmethod
+    def start_pair(self, first: Image | None, second: Image) -> None:
+        """With no `first`, the last pair's second frame takes its place."""
+
+    @abstractmethod
+    def start_pass(self, taus: Sequence[float]) -> None: ...
+
+    @abstractmethod
+    def between(self, start: int, size: int, count: int, with_flow: bool) -> Download:
+        """Run the batch of `size` from slot `start`, and fetch its first `count` frames."""

@@ -1,0 +1,127 @@
+"""Events on a GPU. They are gathered into few uploads, and two CUDA graphs turn a pair's into its tensors."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from a2of_stream.cuda import GraphRecorder, Launch, Uploader
+from a2of_stream.events.remapping import Remapping
+from a2of_stream.events.store import EventStore, spans, write_into
+from a2of_stream.events.tensor import accumulate, add_events
+
+UPLOAD_EVENTS = 1 << 19
+CHUNK_EVENTS = (1 << 14, 1 << 17, 1 << 20)  # a graph has fixed shapes, so there is one for each of these
+MOST_HALF_COUNT = 60_000  # float16 overflows just above
+_NEVER_US = np.iinfo(np.int64).max
+
+
+class CudaStore(EventStore):
+    first_capacity = 1 << 21
+
+    def __init__(self, device: str, max_events: int, remapping: Remapping | None) -> None:
+        super().__init__(device, max_events, remapping)
+        self._words = torch.zeros(self.capacity, 2, dtype=torch.int64, device=device)
+        self._upload = Uploader((min(UPLOAD_EVENTS, self.capacity), 2), torch.int64)
+        self._staging = self._upload.staging()
+        self._staged_start = self._staged_end = 0
+        self._graphs: _FillGraphs | None = None
+
+    def write(self, start: int, words: NDArray[np.int64]) -> None:
+        if start != self._staged_end:
+            self._send()
+            self._staged_start = self._staged_end = start
+        while len(words):
+            room = self._staging[self._staged_end - self._staged_start :]
+            part, words = words[: len(room)], words[len(room) :]
+            room[: len(part)] = part
+            self._staged_end += len(part)
+            if len(part) == len(room):
+                self._send()
+
+    def resize(self, capacity: int, start: int, end: int) -> None:
+        larger = self._words.new_zeros(capacity, 2)
+        self._send()
+        self._upload.acquire()
+        write_into(larger, start, *spans(self._words, start, end))
+        self._upload.release()
+        self._words, self.capacity, self._graphs = larger, capacity, None
+
+    def fill(self, out: Tensor, start: int, end: int, t0_us: int, t1_us: int, cuts_us: Sequence[int]) -> None:
+        self._send()
+        self._upload.acquire()
+        graphs, self._graphs = self._graphs, None  # after an error their sums are not zero
+        if graphs is None or not graphs.serves(out):
+            graphs = _FillGraphs(self._words, out, self._remapping)
+        graphs.fill(len(out), start, end, t0_us, t1_us, cuts_us)
+        self._graphs = graphs
+        self._upload.release()
+
+    def _send(self) -> None:
+        if self._staged_end > self._staged_start:
+            self._upload.send(*spans(self._words, self._staged_start, self._staged_end))
+            self._staging, self._staged_start = self._upload.staging(), self._staged_end
+
+
+class _FillGraphs:
+    """For the first slots of one `out`. What changes from pair to pair is data on the device."""
+
+    def __init__(self, words: Tensor, out: Tensor, remapping: Remapping | None) -> None:
+        self._words, self._out, self._remapping = words, out, remapping
+        size = (remapping and remapping.sensor_size) or out.shape[2:]
+        self._slices = out.new_zeros(len(out), 4, *size, dtype=torch.float32)  # zero between fills
+        # The next event, the end of the events, t0, t1 and the cuts. So far it asks for no event.
+        self._request = words.new_zeros(4 + len(out))
+        self._recorder = GraphRecorder()
+        self._adders = {count: self._recorder.capture(self._adder(count)) for count in CHUNK_EVENTS}
+        self._finishers: dict[int, Launch] = {}
+        self._upload = Uploader(self._request.shape, torch.int64)
+
+    def serves(self, out: Tensor) -> bool:
+        same_memory = out.data_ptr() == self._out.data_ptr() and out.dtype == self._out.dtype
+        return same_memory and out.shape[1:] == self._out.shape[1:] and len(out) <= len(self._out)
+
+    def fill(self, slots: int, start: int, end: int, t0_us: int, t1_us: int, cuts_us: Sequence[int]) -> None:
+        if slots not in self._finishers:
+            self._finishers[slots] = self._recorder.capture(self._finisher(slots))
+        request = self._upload.staging()
+        request[:] = _NEVER_US
+        request[: 4 + len(cuts_us)] = start, end, t0_us, t1_us, *cuts_us
+        self._upload.send(self._request)
+        self._upload.acquire()
+        while start < end:
+            count = next((count for count in CHUNK_EVENTS if count >= end - start), CHUNK_EVENTS[-1])
+            self._adders[count]()
+            start += count
+        self._upload.release()
+        self._finishers[slots]()
+
+    def _adder(self, count: int) -> Launch:
+        ring, slices, remapping = self._words, self._slices, self._remapping
+        position, end, window_us, cuts_us = self._request.tensor_split([1, 2, 4])
+
+        def launch() -> None:
+            numbers = position + torch.arange(count, device=ring.device)
+            position.add_(count)
+            words = ring.index_select(0, numbers % len(ring))
+            words[:, 0].masked_fill_(numbers >= end, _NEVER_US)
+            if remapping:
+                remapping.move_events(words)
+            add_events(slices, words, window_us, cuts_us)
+
+        return launch
+
+    def _finisher(self, slots: int) -> Launch:
+        out, slices, remapping = self._out[:slots], self._slices[:slots], self._remapping
+
+        def launch() -> None:
+            accumulate(slices)
+            stack = remapping.finish(slices, out.shape[2:]) if remapping else slices
+            out.copy_(stack)
+            if out.dtype == torch.float16:
+                out[:, :2].clamp_(max=MOST_HALF_COUNT)
+            slices.zero_()
+
+        return launch
