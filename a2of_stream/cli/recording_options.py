@@ -16,7 +16,7 @@ def _flag(name: str) -> str:
 
 def add_recording_options(parser: argparse.ArgumentParser) -> None:
     everyday = parser.add_argument_group("reading the recording")
-    rare = parser.add_argument_group("what a recording may leave open (an error names the flag that it needs)")
+    rare = parser.add_argument_group("for an ambiguous recording (an error names the flag that it needs)")
     for name, field in RecordingOptions.model_fields.items():
         literals = [get_args(kind) for kind in get_args(field.annotation) if get_origin(kind) is Literal]
         (everyday if name in _EVERYDAY else rare).add_argument(

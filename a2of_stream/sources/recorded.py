@@ -8,18 +8,18 @@ from a2of_stream.sources.playback import Playback, later, time_of
 from a2of_stream.sources.recordings import Recording, RecordingSettings
 from a2of_stream.sources.source import Source, SourceSettings
 
-_LAP_GAP_US = 20_000
+_LOOP_GAP_US = 20_000
 
 
-def _looped(lap: Callable[[], Iterable[Packet]]) -> Iterator[Packet]:
+def _looped(packets: Callable[[], Iterable[Packet]]) -> Iterator[Packet]:
     offset_us = 0
     while True:
         span_us: list[int] = []
-        for packet in lap():
+        for packet in packets():
             if (t_us := time_of(packet)) is not None:
                 span_us = [min([t_us, *span_us]), max([t_us, *span_us])]
             yield later(packet, offset_us)
-        offset_us += span_us[1] - span_us[0] + _LAP_GAP_US
+        offset_us += span_us[1] - span_us[0] + _LOOP_GAP_US
         yield Break("loop")
 
 

@@ -28,9 +28,21 @@ from a2of_stream.sources.recordings.contents import (
 )
 
 MAX_HEADER_BYTES = 1 << 22
-# By trigger type: clock reset; input rising, falling, pulse; generator up, down; readout and exposure start, end.
-_RISING = np.array([1, 1, 0, 1, 1, 0, 1, 0, 1, 0], bool)
-_CHANNEL = np.array([4, 0, 0, 0, 1, 1, 2, 2, 3, 3])
+EXTERNAL_INPUT, GENERATOR, READOUT, EXPOSURE, CLOCK_RESET = range(5)  # as trigger channels
+# Whether each of DV's trigger types is a rising edge, and its channel.
+_TRIGGER_TYPES = [
+    (True, CLOCK_RESET),
+    (True, EXTERNAL_INPUT),
+    (False, EXTERNAL_INPUT),
+    (True, EXTERNAL_INPUT),  # a whole pulse
+    (True, GENERATOR),
+    (False, GENERATOR),
+    (True, READOUT),
+    (False, READOUT),
+    (True, EXPOSURE),
+    (False, EXPOSURE),
+]
+_RISING, _CHANNEL = map(np.array, zip(*_TRIGGER_TYPES))
 
 
 def read(path: Path, reading: Reading) -> Contents:
@@ -52,7 +64,9 @@ def read(path: Path, reading: Reading) -> Contents:
         contents.frames = FrameTrack(partial(_frames, path, camera["frame"]))
     if "events" in camera:
         chunks = partial(_chunks, path, {camera["events"], camera.get("triggers", -1)})
-        contents.events = EventTrack(chunks, sizes["events"], has_triggers="triggers" in camera, trigger_channel=0)
+        contents.events = EventTrack(
+            chunks, sizes["events"], has_triggers="triggers" in camera, trigger_channel=EXTERNAL_INPUT
+        )
     return contents
 
 
@@ -89,7 +103,9 @@ def _frames(path: Path, stream: int) -> Iterator[StoredFrame]:
     for packet in _packets(path, {stream}):
         frame = packet["frame"]
         begin_us, end_us = frame["exposure_begin_t"], frame["exposure_end_t"]
-        yield StoredFrame((begin_us + end_us) // 2 if 0 < begin_us <= end_us else frame["t"], frame["pixels"].view)
+        has_exposure = 0 < begin_us <= end_us
+        t_us = (begin_us + end_us) // 2 if has_exposure else frame["t"]
+        yield StoredFrame(t_us, frame["pixels"].view)
 
 
 def _chunks(path: Path, streams: set[int]) -> Iterator[Chunk]:

@@ -1,4 +1,9 @@
-"""The messages of ROS 1 and ROS 2 bags, in the order of the file, so that a bag without its index still opens."""
+"""The messages of ROS 1 and ROS 2 bags, in the order of the file, so that a bag without its index still opens.
+
+The rosbags package cannot do this job. A recorder that is killed leaves a bag with no index or end, and rosbags 0.11
+gives no message at all from one: it refuses a ROS 1 bag without an index, an MCAP file without its footer, and a
+truncated SQLite database.
+"""
 
 import bz2
 import io
@@ -53,8 +58,10 @@ class Ros1File:
         with self.path.open("rb") as file:
             file.readline(16)
             index_at = int.from_bytes(next(_records(file), ({}, b""))[0][b"index_pos"], "little")
-            whole = 0 < index_at < self.path.stat().st_size
-            for start in [index_at] * whole + [file.tell()]:  # without its index, all of a bag has to be read
+            starts = [file.tell()]  # without its index, all of a bag has to be read
+            if 0 < index_at < self.path.stat().st_size:
+                starts.insert(0, index_at)
+            for start in starts:
                 file.seek(start)
                 with suppress(*ERRORS):
                     for fields, data in _records(file):
@@ -111,11 +118,13 @@ def _exactly(file: BinaryIO, length: int) -> bytes:
 
 
 def _fields(header: bytes) -> dict[bytes, bytes]:
-    fields, at = {}, 0
-    while at < len(header):
-        end = at + 4 + _length(header[at : at + 4])
-        name, value = header[at + 4 : end].split(b"=", 1)
-        fields[name], at = value, end
+    fields = {}
+    start = 0
+    while start < len(header):
+        end = start + 4 + _length(header[start : start + 4])
+        name, value = header[start + 4 : end].split(b"=", 1)
+        fields[name] = value
+        start = end
     return fields
 
 
@@ -163,7 +172,8 @@ class McapFile:
         if not records:
             with suppress(*ERRORS):
                 for record in self._records():
-                    records += [record] * isinstance(record, mcap_records.Schema | mcap_records.Channel)
+                    if isinstance(record, mcap_records.Schema | mcap_records.Channel):
+                        records.append(record)
         schemas = {record.id: record.name for record in records if isinstance(record, mcap_records.Schema)}
         channels = [record for record in records if isinstance(record, mcap_records.Channel)]
         self.cdr = not any(channel.message_encoding == "ros1" for channel in channels)
@@ -192,7 +202,7 @@ class Bag:
         self.cdr = self.files[0].cdr
 
     def _open(self, path: Path) -> Ros1File | SqliteFile | McapFile:
-        if path.name.endswith(BAG_ARCHIVES):  # rosbag2's compression of whole files
+        if path.name.lower().endswith(BAG_ARCHIVES):  # rosbag2's compression of whole files
             unpacked = tempfile.NamedTemporaryFile(prefix="a2of-stream-")  # noqa: SIM115 (lives as long as the bag)
             weakref.finalize(self, unpacked.close)
             with path.open("rb") as file:
@@ -203,7 +213,9 @@ class Bag:
             magic = file.read(13)
         if magic.startswith(b"#ROSBAG") and magic != b"#ROSBAG V2.0\n":
             raise InputError(f"{path} is not a ROS 1 bag of version 2.0")
-        return (Ros1File if magic[:1] == b"#" else SqliteFile if magic[:1] == b"S" else McapFile)(path)
+        if magic.startswith(b"#ROSBAG"):
+            return Ros1File(path)
+        return SqliteFile(path) if magic.startswith(b"SQLite") else McapFile(path)
 
     def messages(self, *topics: str) -> Iterator[Message]:
         with damage(self.path, *ERRORS):

@@ -165,5 +165,8 @@ def unwrap(t: Array, previous: int | None, bits: int = 32) -> NDArray[np.int64]:
     t = t.astype(np.int64)
     if not len(t):
         return t
-    previous, half = int(t[0]) if previous is None else previous, 1 << bits - 1
-    return previous + ((t - (previous - half)) & (2 * half - 1)) - half
+    if previous is None:
+        previous = int(t[0])
+    period = 1 << bits
+    earliest = previous - period // 2
+    return earliest + ((t - earliest) & (period - 1))

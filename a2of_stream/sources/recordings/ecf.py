@@ -1,7 +1,7 @@
 """A decoder for ECF, the compression of Metavision's HDF5 files, for which pip has no HDF5 plug-in.
 
-A chunk is a word with the count and two flags, the first time, runs of equal times, and the addresses in one of three
-packings. Indexing is checked, so a damaged chunk raises `IndexError`.
+A chunk is a word with the count and two flags, the first time, run-length encoded times, and the addresses in one of
+three packings. Indexing is checked, so a damaged chunk raises `IndexError`.
 """
 
 import numpy as np
@@ -10,83 +10,127 @@ from a2of_stream.jit import bounds_checked_kernel
 from a2of_stream.sources.recordings.contents import Array, Columns
 
 MAX_EVENTS = 65535
+HEADER_BYTES = 12
+FLAG_BITS = 2
+XP_PACKED = 0b01  # y is run-length encoded, and x and p share 12 bits
+YXP_PACKED = 0b10  # y, x and p share 24 bits
+ADDRESS_MASK = 0x7FF
+PACKED_X_SHIFT = 1
+PACKED_Y_SHIFT = 12
+Y_RUN_BITS = 5
+POLARITY_RUN_BITS = 7
+X_MASK_BITS = 5
+NIBBLE_BITS = 4
+NIBBLE_MASK = 0xF
+ESCAPE = 0xF  # as a step, it marks a digit of a long step; as a length, a long run
+MAX_DIGIT_SHIFT = 56
 
 
 def decode(chunk: bytes) -> Columns:
-    head, first_us = int.from_bytes(chunk[:4], "little"), int.from_bytes(chunk[4:12], "little", signed=True)
-    count = head >> 2
+    header = int.from_bytes(chunk[:4], "little")
+    first_us = int.from_bytes(chunk[4:HEADER_BYTES], "little", signed=True)
+    count = header >> FLAG_BITS
     if count > MAX_EVENTS:
         raise ValueError(f"an ECF chunk claims {count} events")
-    data, t_us = np.frombuffer(chunk, np.uint8), np.empty(count, np.int64)
-    at = _times(data, first_us, t_us)
-    if head & 2:
-        packed = _unpack(chunk, at, count, 24)
-        return Columns(t_us, packed >> 1 & 0x7FF, packed >> 12 & 0x7FF, packed & 1 != 0)
-    x, y, p = np.empty(count + 5, np.uint16), np.empty(count, np.uint16), np.empty(count, np.uint16)
-    at = _runs(data, at, 2, 5, y)
-    if head & 1:
-        packed = _unpack(chunk, at, count, 12)
-        return Columns(t_us, packed >> 1, y, packed & 1 != 0)
-    _runs(data, _masked_x(data, at, count, x), 1, 7, p)
-    return Columns(t_us, x[:count], y, p != 0)
+    data = np.frombuffer(chunk, np.uint8)
+    t_us = np.empty(count, np.int64)
+    offset = _decode_times(data, first_us, t_us)
+
+    if header & YXP_PACKED:
+        packed = _unpack(chunk, offset, count, bits=24)
+        x = (packed >> PACKED_X_SHIFT) & ADDRESS_MASK
+        y = (packed >> PACKED_Y_SHIFT) & ADDRESS_MASK
+        return Columns(t_us, x, y, (packed & 1) != 0)
+
+    y = np.empty(count, np.uint16)
+    offset = _decode_runs(data, offset, 2, Y_RUN_BITS, y)
+    if header & XP_PACKED:
+        packed = _unpack(chunk, offset, count, bits=12)
+        return Columns(t_us, packed >> PACKED_X_SHIFT, y, (packed & 1) != 0)
+
+    x = np.empty(count + X_MASK_BITS, np.uint16)  # the last mask may reach past the count
+    offset = _decode_masked_x(data, offset, count, x)
+    polarity = np.empty(count, np.uint16)
+    _decode_runs(data, offset, 1, POLARITY_RUN_BITS, polarity)
+    return Columns(t_us, x[:count], y, polarity != 0)
 
 
-def _unpack(chunk: bytes, at: int, count: int, bits: int) -> Array:
+def _unpack(chunk: bytes, offset: int, count: int, bits: int) -> Array:
     """Four values lie in three words. Each of the middle two has its low part in the earlier word."""
-    groups, third = -(-count // 4), bits // 3
-    a, b, c = np.frombuffer(chunk, f"<u{bits // 6}", 3 * groups, at).reshape(-1, 3).T
-    second = a & (1 << third) - 1 | b >> 2 * third << third
-    third_value = b & (1 << 2 * third) - 1 | c >> bits << 2 * third
-    return np.stack([a >> third, second, third_value, c & (1 << bits) - 1], 1).reshape(-1)[:count]
+    groups = (count + 3) // 4
+    word_bytes = bits // 6
+    a, b, c = np.frombuffer(chunk, f"<u{word_bytes}", 3 * groups, offset).reshape(-1, 3).T
+    one_third, two_thirds = bits // 3, 2 * bits // 3
+    first = a >> one_third
+    second = _low_bits(a, one_third) | ((b >> two_thirds) << one_third)
+    third = _low_bits(b, two_thirds) | ((c >> bits) << two_thirds)
+    fourth = _low_bits(c, bits)
+    return np.stack([first, second, third, fourth], 1).reshape(-1)[:count]
+
+
+def _low_bits(words: Array, bits: int) -> Array:
+    return words & ((1 << bits) - 1)
 
 
 @bounds_checked_kernel
-def _word(data: Array, at: int) -> int:
-    return int(data[at]) | int(data[at + 1]) << 8
+def _uint16(data: Array, offset: int) -> int:
+    return int(data[offset]) | (int(data[offset + 1]) << 8)
 
 
 @bounds_checked_kernel
-def _times(data: Array, t_us: int, out: Array) -> int:
-    """A byte is a step and a run's length. A step of 15 marks a digit of a long step, and a length of 15 a long run."""
-    at, filled, digit = 12, 0, 0
+def _decode_times(data: Array, t_us: int, out: Array) -> int:
+    """Each byte is a time step above a run's length. Returns the offset after them."""
+    offset = HEADER_BYTES
+    filled = digit_shift = 0
     while filled < len(out):
-        step, length = int(data[at]) >> 4, int(data[at]) & 15
-        at += 1
-        if step == 15:
-            t_us, digit = t_us + (length << min(digit, 56)), digit + 4
+        step_us = int(data[offset]) >> NIBBLE_BITS
+        length = int(data[offset]) & NIBBLE_MASK
+        offset += 1
+        if step_us == ESCAPE:
+            t_us += length << min(digit_shift, MAX_DIGIT_SHIFT)
+            digit_shift += NIBBLE_BITS
             continue
-        if length == 15:
-            length, at = _word(data, at), at + 2
-        t_us, digit = t_us + step, 0
+        if length == ESCAPE:
+            length = _uint16(data, offset)
+            offset += 2
+        t_us += step_us
+        digit_shift = 0
         for index in range(filled, filled + length):
             out[index] = t_us
         filled += length
-    return at
+    return offset
 
 
 @bounds_checked_kernel
-def _runs(data: Array, at: int, width: int, length_bits: int, out: Array) -> int:
-    """Items of `width` bytes: a value above a run's length, which follows in a word if its bits are all set."""
-    filled, longest = 0, (1 << length_bits) - 1
+def _decode_runs(data: Array, offset: int, item_bytes: int, length_bits: int, out: Array) -> int:
+    """Each item is a value above a run's length, which follows in 16 bits if its own are all set."""
+    length_mask = (1 << length_bits) - 1
+    filled = 0
     while filled < len(out):
-        item = _word(data, at) if width == 2 else int(data[at])
-        length, at = item & longest, at + width
-        if length == longest:
-            length, at = _word(data, at), at + 2
+        item = _uint16(data, offset) if item_bytes == 2 else int(data[offset])
+        offset += item_bytes
+        length = item & length_mask
+        if length == length_mask:
+            length = _uint16(data, offset)
+            offset += 2
         for index in range(filled, filled + length):
             out[index] = item >> length_bits
         filled += length
-    return at
+    return offset
 
 
 @bounds_checked_kernel
-def _masked_x(data: Array, at: int, count: int, out: Array) -> int:
-    """Words of an x above five bits that stand for the five columns after it."""
+def _decode_masked_x(data: Array, offset: int, count: int, out: Array) -> int:
+    """Each word is an x above a mask of the columns after it, the nearest in the highest bit."""
     filled = 0
     while filled < count:
-        word, at = _word(data, at), at + 2
-        for ahead in range(6):
-            if (word | 32) >> 5 - ahead & 1:
-                out[filled] = (word >> 5) + ahead
+        word = _uint16(data, offset)
+        offset += 2
+        base_x = word >> X_MASK_BITS
+        out[filled] = base_x
+        filled += 1
+        for distance in range(1, X_MASK_BITS + 1):
+            if (word >> (X_MASK_BITS - distance)) & 1:
+                out[filled] = base_x + distance
                 filled += 1
-    return at
+    return offset

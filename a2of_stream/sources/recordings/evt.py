@@ -1,4 +1,7 @@
-"""Decoders for Prophesee's EVT2, EVT2.1 and EVT3 words, and for the ROS encoding that is modelled on EVT3."""
+"""Decoders for Prophesee's EVT2, EVT2.1 and EVT3 words, and for the ROS encoding that is modelled on EVT3.
+
+The top four bits of a word are its opcode. Events that precede the first TIME_HIGH word have no time, and are skipped.
+"""
 
 from collections.abc import Callable, Iterator
 
@@ -8,10 +11,51 @@ from a2of_stream.jit import kernel
 from a2of_stream.sources.recordings.contents import Array, Columns, Edges
 
 BLOCK_WORDS = 1 << 15
+MAX_EVENTS_PER_WORD = 32
 # Each kernel fills the arrays t, x, y and p, and rows of (time, rising, channel), and returns both counts.
 Kernel = Callable[..., tuple[int, int]]
-_BIT = np.zeros(37, np.int64)  # which power of two leaves a remainder: those below 2**32 all differ modulo 37
-_BIT[(1 << np.arange(32)) % 37] = np.arange(32)
+
+ADDRESS_BITS = 11
+ADDRESS_MASK = (1 << ADDRESS_BITS) - 1
+UNKNOWN_TIME = -1
+MAX_STEP_BACK = 16  # of TIME_HIGH, across a wrap
+
+EVT2_CD_OFF = 0x0
+EVT2_CD_ON = 0x1
+EVT2_TIME_HIGH = 0x8
+EVT2_EXT_TRIGGER = 0xA
+EVT2_WORD_MASK = 0xFFFFFFFF
+EVT2_OPCODE_SHIFT = 28
+EVT2_TIME_HIGH_BITS = 28
+EVT2_TIME_HIGH_MASK = (1 << EVT2_TIME_HIGH_BITS) - 1
+EVT2_TIME_LOW_SHIFT = 22
+EVT2_TIME_LOW_BITS = 6
+EVT2_TIME_LOW_MASK = (1 << EVT2_TIME_LOW_BITS) - 1
+EVT2_CHANNEL_MASK = 0x1F
+CHANNEL_SHIFT = 8
+
+EVT3_ADDR_Y = 0x0
+EVT3_ADDR_X = 0x2
+EVT3_VECT_BASE_X = 0x3
+EVT3_VECT_12 = 0x4
+EVT3_VECT_8 = 0x5
+EVT3_TIME_LOW = 0x6
+EVT3_TIME_HIGH = 0x8
+EVT3_EXT_TRIGGER = 0xA
+PAYLOAD_BITS = 12  # of a 16-bit word
+PAYLOAD_MASK = (1 << PAYLOAD_BITS) - 1
+
+CMP_TIME_HIGH = 0x0
+CMP_TIME_LOW = 0x1
+CMP_ADDR_X = 0x2
+CMP_ADDR_Y = 0x3
+CMP_VECT_BASE_Y = 0x4
+CMP_VECT_8 = 0x5
+
+# Counts trailing zeros: the powers of two below 2**32 all differ modulo 37.
+_MODULUS = 37
+_BIT_INDEX = np.zeros(_MODULUS, np.int64)
+_BIT_INDEX[(1 << np.arange(32)) % _MODULUS] = np.arange(32)
 
 
 class Decoder:
@@ -19,9 +63,13 @@ class Decoder:
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
-        self.state = np.array([-1, 0, 0, 0, 0])  # the time's high part, which is unknown at first, then the kernel's
-        self.columns = [np.empty(32 * BLOCK_WORDS, kind) for kind in (np.int64, np.uint16, np.uint16, bool)]
+        self.state = np.array([UNKNOWN_TIME, 0, 0, 0, 0])  # time high, time low, line, vector base, polarity
+        capacity = MAX_EVENTS_PER_WORD * BLOCK_WORDS
+        self.columns = [np.empty(capacity, kind) for kind in (np.int64, np.uint16, np.uint16, bool)]
         self.edges = np.empty((BLOCK_WORDS, 3), np.int64)
+
+    def reset_time(self) -> None:
+        self.state[:2] = 0
 
     def decode(self, words: Array) -> Iterator[Columns | Edges]:
         for start in range(0, len(words), BLOCK_WORDS):
@@ -34,94 +82,128 @@ class Decoder:
 
 
 @kernel
-def _next_high(high: int, stored: int, bits: int) -> int:
+def _unwrap_time_high(time_high: int, stored: int, bits: int) -> int:
     """A long fall is a wrap, even if the words around it were lost. A short one is a step back, even across a wrap."""
-    period = 1 << bits
-    if high < 0:
+    if time_high < 0:
         return stored
-    step = stored - high % period
+    period = 1 << bits
+    step = stored - time_high % period
     if step <= -period // 2:
         step += period
-    elif step > period - 16 and high >= period:
+    elif step > period - MAX_STEP_BACK and time_high >= period:
         step -= period
-    return high + step
+    return time_high + step
 
 
 @kernel
 def evt2(words: Array, state: Array, t: Array, x: Array, y: Array, p: Array, edges: Array) -> tuple[int, int]:
     """Words of 32 bits. EVT2.1 is given as words of 64: an EVT2 word, above a mask of 32 pixels."""
-    high, count, edge_count, masked = state[0], 0, 0, words.itemsize == 8
+    time_high = state[0]
+    is_evt21 = words.itemsize == 8
+    count = edge_count = 0
     for stored in words:
-        word = (int(stored) >> 32 if masked else int(stored)) & 0xFFFFFFFF
-        kind, t_us = word >> 28, high << 6 | word >> 22 & 63
-        if kind == 8:
-            high = _next_high(high, word & 0xFFFFFFF, 28)
-        elif high >= 0 and kind <= 1:
-            mask, column = int(stored) & 0xFFFFFFFF if masked else 1, word >> 11 & 0x7FF
-            while mask:
-                lowest = mask & -mask
-                t[count], x[count], y[count], p[count] = t_us, column + _BIT[lowest % 37], word & 0x7FF, kind
-                count, mask = count + 1, mask ^ lowest
-        elif high >= 0 and kind == 10:
-            edges[edge_count] = t_us, word & 1, word >> 8 & 31
+        if is_evt21:
+            word = (int(stored) >> 32) & EVT2_WORD_MASK
+            pixel_mask = int(stored) & EVT2_WORD_MASK
+        else:
+            word = int(stored) & EVT2_WORD_MASK
+            pixel_mask = 1
+        opcode = word >> EVT2_OPCODE_SHIFT
+        time_low = (word >> EVT2_TIME_LOW_SHIFT) & EVT2_TIME_LOW_MASK
+        t_us = (time_high << EVT2_TIME_LOW_BITS) | time_low
+        if opcode == EVT2_TIME_HIGH:
+            time_high = _unwrap_time_high(time_high, word & EVT2_TIME_HIGH_MASK, EVT2_TIME_HIGH_BITS)
+        elif time_high >= 0 and opcode in (EVT2_CD_OFF, EVT2_CD_ON):
+            base_x = (word >> ADDRESS_BITS) & ADDRESS_MASK
+            while pixel_mask:
+                lowest_bit = pixel_mask & -pixel_mask
+                t[count] = t_us
+                x[count] = base_x + _BIT_INDEX[lowest_bit % _MODULUS]
+                y[count] = word & ADDRESS_MASK
+                p[count] = opcode == EVT2_CD_ON
+                count += 1
+                pixel_mask ^= lowest_bit
+        elif time_high >= 0 and opcode == EVT2_EXT_TRIGGER:
+            channel = (word >> CHANNEL_SHIFT) & EVT2_CHANNEL_MASK
+            edges[edge_count] = t_us, word & 1, channel
             edge_count += 1
-    state[0] = high
+    state[0] = time_high
     return count, edge_count
 
 
 @kernel
 def evt3(words: Array, state: Array, t: Array, x: Array, y: Array, p: Array, edges: Array) -> tuple[int, int]:
-    high, low, row, base, polarity = state
+    time_high, time_low, row, base_x, polarity = state
     count = edge_count = 0
     for word in words:
-        kind, value = int(word) >> 12, int(word) & 0xFFF
-        if kind == 2 and high >= 0:
-            t[count], x[count], y[count], p[count] = high << 12 | low, value & 0x7FF, row, value >> 11
+        opcode = int(word) >> PAYLOAD_BITS
+        payload = int(word) & PAYLOAD_MASK
+        t_us = (time_high << PAYLOAD_BITS) | time_low
+        if opcode == EVT3_ADDR_X and time_high >= 0:
+            t[count] = t_us
+            x[count] = payload & ADDRESS_MASK
+            y[count] = row
+            p[count] = payload >> ADDRESS_BITS
             count += 1
-        elif kind == 0:
-            row = value & 0x7FF
-        elif kind == 6:
-            low = value
-        elif kind == 3:
-            base, polarity = value & 0x7FF, value >> 11
-        elif (kind == 4 or kind == 5) and high >= 0:
-            length = 12 if kind == 4 else 8
+        elif opcode == EVT3_ADDR_Y:
+            row = payload & ADDRESS_MASK
+        elif opcode == EVT3_TIME_LOW:
+            time_low = payload
+        elif opcode == EVT3_VECT_BASE_X:
+            base_x = payload & ADDRESS_MASK
+            polarity = payload >> ADDRESS_BITS
+        elif opcode in (EVT3_VECT_12, EVT3_VECT_8) and time_high >= 0:
+            length = 12 if opcode == EVT3_VECT_12 else 8
             for bit in range(length):
-                t[count], x[count], y[count], p[count] = high << 12 | low, base + bit, row, polarity
-                count += value >> bit & 1
-            base += length
-        elif kind == 8:
-            before, high = high, _next_high(high, value, 12)
-            low = low if high == before else 0
-        elif kind == 10 and high >= 0:
-            edges[edge_count] = high << 12 | low, value & 1, value >> 8
+                t[count] = t_us
+                x[count] = base_x + bit
+                y[count] = row
+                p[count] = polarity
+                count += (payload >> bit) & 1  # an unset pixel is overwritten, which is faster than a branch
+            base_x += length
+        elif opcode == EVT3_TIME_HIGH:
+            previous = time_high
+            time_high = _unwrap_time_high(time_high, payload, PAYLOAD_BITS)
+            if time_high != previous:
+                time_low = 0
+        elif opcode == EVT3_EXT_TRIGGER and time_high >= 0:
+            edges[edge_count] = t_us, payload & 1, payload >> CHANNEL_SHIFT
             edge_count += 1
-    state[:] = high, low, row, base, polarity
+    state[:] = time_high, time_low, row, base_x, polarity
     return count, edge_count
 
 
 @kernel
 def libcaer_cmp(words: Array, state: Array, t: Array, x: Array, y: Array, p: Array, edges: Array) -> tuple[int, int]:
-    """It runs down columns, and its times count from each message's base."""
-    high, low, column, base, polarity = state
+    """Its vectors run down columns, and its times count from each message's time base."""
+    time_high, time_low, column, base_y, polarity = state
     count = 0
     for word in words:
-        kind, value = int(word) >> 12, int(word) & 0xFFF
-        if kind == 3:
-            t[count], x[count], y[count], p[count] = high << 12 | low, column, value & 0x7FF, value >> 11
+        opcode = int(word) >> PAYLOAD_BITS
+        payload = int(word) & PAYLOAD_MASK
+        t_us = (time_high << PAYLOAD_BITS) | time_low
+        if opcode == CMP_ADDR_Y:
+            t[count] = t_us
+            x[count] = column
+            y[count] = payload & ADDRESS_MASK
+            p[count] = payload >> ADDRESS_BITS
             count += 1
-        elif kind == 5:
+        elif opcode == CMP_VECT_8:
             for bit in range(8):
-                t[count], x[count], y[count], p[count] = high << 12 | low, column, base + bit, polarity
-                count += value >> bit & 1
-            base += 8
-        elif kind == 0:
-            high = value
-        elif kind == 1:
-            low = value
-        elif kind == 2:
-            column = value & 0x7FF
-        elif kind == 4:
-            base, polarity = value & 0x7FF, value >> 11
-    state[:] = high, low, column, base, polarity
+                t[count] = t_us
+                x[count] = column
+                y[count] = base_y + bit
+                p[count] = polarity
+                count += (payload >> bit) & 1
+            base_y += 8
+        elif opcode == CMP_TIME_HIGH:
+            time_high = payload
+        elif opcode == CMP_TIME_LOW:
+            time_low = payload
+        elif opcode == CMP_ADDR_X:
+            column = payload & ADDRESS_MASK
+        elif opcode == CMP_VECT_BASE_Y:
+            base_y = payload & ADDRESS_MASK
+            polarity = payload >> ADDRESS_BITS
+    state[:] = time_high, time_low, column, base_y, polarity
     return count, 0

@@ -53,7 +53,7 @@ def _event_columns(batch: EventBatch) -> dict[str, Any]:
     steps_us = np.zeros(len(events), np.int64)
     np.subtract(t_us[1:], t_us[:-1], out=steps_us[1:])
     longest_us = max(int(steps_us.max(initial=0)), -int(steps_us.min(initial=0)))
-    step_bytes = next((size for size in (1, 2, 4) if longest_us < 1 << 8 * size - 1), 8)
+    step_bytes = next((size for size in (1, 2, 4) if longest_us < 2 ** (8 * size - 1)), 8)
     return {
         "start_us": int(t_us[0] if len(events) else batch.until_us),
         "until_us": int(batch.until_us),

@@ -28,10 +28,13 @@ def merge_by_time(
         elif isinstance(packet, EventLoss):
             yield packet
         else:
-            events, taken, latest_us = packet.events, 0, None
+            events = packet.events
+            taken = 0
+            latest_us = None
             while frame and (isinstance(frame, Break) or frame.t_us + REORDER_US < packet.until_us):
                 if isinstance(frame, Frame):
-                    latest_us = np.maximum.accumulate(events["t_us"]) if latest_us is None else latest_us
+                    if latest_us is None:
+                        latest_us = np.maximum.accumulate(events["t_us"])
                     until_us = frame.t_us + REORDER_US + 1
                     end = int(np.searchsorted(latest_us, until_us, "right"))
                     yield from triggers_until(until_us)

@@ -8,6 +8,9 @@ from a2of_stream.sources.recordings.contents import Columns, Contents, EventTrac
 from a2of_stream.sources.recordings.prophesee_header import header_size, read_header
 
 _EVENT_TYPES = (b"\x00\x08", b"\x0c\x08")  # "2D" and "CD", of eight bytes each
+COORDINATE_BITS = 14
+COORDINATE_MASK = (1 << COORDINATE_BITS) - 1
+POLARITY_SHIFT = 28
 
 
 def read(path: Path, reading: Reading) -> Contents:
@@ -21,8 +24,11 @@ def read(path: Path, reading: Reading) -> Contents:
     def chunks() -> Iterator[Columns]:
         last_us = None
         for block in records(path, start + 2, [("t", "<u4"), ("address", "<u4")]):
-            t_us, address = unwrap(block["t"], last_us), block["address"].copy()
+            t_us = unwrap(block["t"], last_us)
             last_us = int(t_us[-1])
-            yield Columns(t_us, address & 0x3FFF, address >> 14 & 0x3FFF, address >> 28 != 0)
+            address = block["address"].copy()  # contiguous, so that the shifts are fast
+            x = address & COORDINATE_MASK
+            y = (address >> COORDINATE_BITS) & COORDINATE_MASK
+            yield Columns(t_us, x, y, (address >> POLARITY_SHIFT) != 0)
 
     return Contents(events=EventTrack(chunks, header_size(fields, path)))

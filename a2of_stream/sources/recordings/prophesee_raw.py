@@ -23,11 +23,13 @@ def read(path: Path, reading: Reading) -> Contents:
     reading.details["encoding"] = encoding.upper().replace("21", "2.1")
 
     def chunks() -> Iterator[Chunk]:
-        decoder, swapped = evt.Decoder(kernel), None
+        decoder = evt.Decoder(kernel)
+        legacy_order = None
         for words in records(path, start, word, evt.BLOCK_WORDS):
-            if encoding == "evt21":
-                swapped = _has_legacy_order(words, fields.get("endianness")) if swapped is None else swapped
-                words = words << 32 | words >> 32 & 0xFFFFFFFF if swapped else words
+            if encoding == "evt21" and legacy_order is None:
+                legacy_order = _has_legacy_order(words, fields.get("endianness"))
+            if legacy_order:  # the halves of each word change places
+                words = (words << 32) | ((words >> 32) & evt.EVT2_WORD_MASK)
             yield from decoder.decode(words)
 
     return Contents(events=EventTrack(chunks, header_size(fields, path), has_triggers=True))
@@ -38,4 +40,9 @@ def _has_legacy_order(words: Array, endianness: str | None) -> bool:
     if endianness:
         return endianness == "legacy"
     first, second = words.view("<u4").reshape(-1, 2).T
-    return bool(np.sum((first >> 28 == 8) & (second == 0)) > np.sum((second >> 28 == 8) & (first == 0)))
+    return _count_time_words(first, second) > _count_time_words(second, first)
+
+
+def _count_time_words(opcode_half: Array, mask_half: Array) -> int:
+    is_time = (opcode_half >> evt.EVT2_OPCODE_SHIFT) == evt.EVT2_TIME_HIGH
+    return int(np.count_nonzero(is_time & (mask_half == 0)))

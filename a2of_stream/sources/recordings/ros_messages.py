@@ -4,6 +4,7 @@ import re
 import struct
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,20 @@ CDR_EVENT = np.dtype(
 _CHANNELS = {"mono": 1, "rgb": 3, "bgr": 3, "rgba": 4, "bgra": 4}
 _YUV = {"yuv422": "UYVY", "uyvy": "UYVY", "yuv422_yuy2": "YUY2", "yuyv": "YUY2"}
 
+PREAMBLE_BYTES = 4  # CDR's encapsulation header, or ROS 1's sequence number
+COORDINATE_MASK = 0x7FFF
+LIBCAER_X_SHIFT = 17
+LIBCAER_Y_SHIFT = 2
+LIBCAER_POLARITY_BIT = 1 << 1
+LIBCAER_TIME_BITS = 31
+MONO_X_MASK = 0xFFFF
+MONO_Y_SHIFT = 16
+MONO_POLARITY_BIT = 1 << 31
+
+
+def _rounded_us(t_ns: Any) -> Any:
+    return (t_ns + 500) // 1000
+
 
 class Message:
     """The fields of one message, taken in turn. It begins after the header."""
@@ -30,19 +45,25 @@ class Message:
     def __init__(self, data: bytes, cdr: bool) -> None:
         if cdr and data[:2] != b"\0\1":
             raise ValueError("a message is not in little-endian CDR")
-        self.data, self.cdr, self.at = data, cdr, 4  # past CDR's preamble, or ROS 1's sequence number
-        self.stamp_us = self.take("I") * 10**6 + (self.take("I") + 500) // 1000
-        self.text()
+        self.data, self.cdr = data, cdr
+        self.offset = PREAMBLE_BYTES
+        seconds, nanoseconds = self.take("I"), self.take("I")
+        self.stamp_us = seconds * 10**6 + _rounded_us(nanoseconds)
+        self.text()  # the frame_id
 
     def take(self, code: str) -> int:
         size = struct.calcsize(code)
-        self.at += -(self.at - 4) % size * self.cdr + size
-        return struct.unpack_from(f"<{code}", self.data, self.at - size)[0]
+        if self.cdr:  # which aligns each number to its size
+            self.offset += -(self.offset - PREAMBLE_BYTES) % size
+        (value,) = struct.unpack_from(f"<{code}", self.data, self.offset)
+        self.offset += size
+        return value
 
     def blob(self) -> Array:
         length = self.take("I")
-        self.at += length
-        return np.frombuffer(self.data, np.uint8, length, self.at - length)
+        blob = np.frombuffer(self.data, np.uint8, length, self.offset)
+        self.offset += length
+        return blob
 
     def text(self) -> str:
         return self.blob()[:100].tobytes().rstrip(b"\0").decode(errors="replace")
@@ -52,11 +73,11 @@ def event_array(message: Message) -> Columns:
     """dvs_msgs/EventArray, after its height and width."""
     count = message.take("I")
     if not message.cdr or not count:
-        events = np.frombuffer(message.data, _ROS1_EVENT, count, message.at)
+        events = np.frombuffer(message.data, _ROS1_EVENT, count, message.offset)
     else:  # alignment makes every event 16 bytes long and moves its address, except for the first
-        body = message.data[message.at :]
+        body = message.data[message.offset :]
         events = np.frombuffer(b"".join([body[:4], b"\0\0", body[4:], b"\0"]), CDR_EVENT, count)
-    t_us = events["s"].astype(np.int64) * 10**6 + (events["ns"] + 500) // 1000
+    t_us = events["s"].astype(np.int64) * 10**6 + _rounded_us(events["ns"])
     return Columns(t_us, events["x"], events["y"], events["p"] != 0)
 
 
@@ -66,28 +87,46 @@ class PacketDecoder:
     def __init__(self, path: Path) -> None:
         from a2of_stream.sources.recordings import evt
 
-        self.path, self.evt3, self.compressed = path, evt.Decoder(evt.evt3), evt.Decoder(evt.libcaer_cmp)
+        self.path = path
+        self.evt3 = evt.Decoder(evt.evt3)
+        self.libcaer_cmp = evt.Decoder(evt.libcaer_cmp)
 
     def __call__(self, message: Message) -> Iterator[Columns | Edges]:
-        _sequence, base_ns, encoding = message.take("Q"), message.take("Q"), message.text()
-        _big_endian, payload = message.take("B"), message.blob()
-        base_us = (base_ns + 500) // 1000
+        message.take("Q")  # the sequence number
+        base_ns = message.take("Q")
+        encoding = message.text()
+        message.take("B")  # is_bigendian
+        payload = message.blob()
         if encoding == "evt3":
             yield from self.evt3.decode(payload.view("<u2"))
         elif encoding == "libcaer_cmp":
-            self.compressed.state[:2] = 0
-            for columns in self.compressed.decode(payload.view("<u2")):
+            self.libcaer_cmp.reset_time()
+            for columns in self.libcaer_cmp.decode(payload.view("<u2")):
                 assert isinstance(columns, Columns)
-                yield columns._replace(t=columns.t + base_us)
+                yield columns._replace(t=columns.t + _rounded_us(base_ns))
         elif encoding == "libcaer":
-            address, t_us = payload.view("<u4").reshape(-1, 2).T
-            yield Columns(unwrap(t_us, None, 31) + base_us, address >> 17, address >> 2 & 0x7FFF, address & 2 != 0)
+            yield _libcaer_events(payload, base_ns)
         elif encoding == "mono":
-            t_ns, address = payload.view("<u4").reshape(-1, 2).T
-            t_us = (t_ns.astype(np.int64) + base_ns % 1000 + 500) // 1000 + base_ns // 1000
-            yield Columns(t_us, address & 0xFFFF, address >> 16 & 0x7FFF, address >> 31 != 0)
+            yield _mono_events(payload, base_ns)
         else:
             raise InputError(f"{self.path} has events in {encoding!r}; evt3, libcaer, libcaer_cmp and mono can be read")
+
+
+def _libcaer_events(payload: Array, base_ns: int) -> Columns:
+    address, stored_us = payload.view("<u4").reshape(-1, 2).T
+    t_us = unwrap(stored_us, None, LIBCAER_TIME_BITS) + _rounded_us(base_ns)
+    x = address >> LIBCAER_X_SHIFT
+    y = (address >> LIBCAER_Y_SHIFT) & COORDINATE_MASK
+    return Columns(t_us, x, y, (address & LIBCAER_POLARITY_BIT) != 0)
+
+
+def _mono_events(payload: Array, base_ns: int) -> Columns:
+    elapsed_ns, address = payload.view("<u4").reshape(-1, 2).T
+    base_us, remainder_ns = divmod(base_ns, 1000)
+    t_us = base_us + _rounded_us(elapsed_ns.astype(np.int64) + remainder_ns)
+    x = address & MONO_X_MASK
+    y = (address >> MONO_Y_SHIFT) & COORDINATE_MASK
+    return Columns(t_us, x, y, (address & MONO_POLARITY_BIT) != 0)
 
 
 def compressed_image(message: Message, path: Path) -> Array:
@@ -98,7 +137,9 @@ def compressed_image(message: Message, path: Path) -> Array:
 
 def raw_image(message: Message, path: Path) -> Array:
     height, width = checked_size(message.take("I"), message.take("I"), path)
-    encoding, order, step = message.text().lower(), ">" if message.take("B") else "<", message.take("I")
+    encoding = message.text().lower()
+    byte_order = ">" if message.take("B") else "<"
+    row_bytes = message.take("I")
     if named := re.fullmatch(r"(mono|rgba?|bgra?|bayer_(?:rggb|bggr|gbrg|grbg))(8|16)", encoding):
         channels, bits = _CHANNELS.get(named[1], 1), int(named[2])
     elif named := re.fullmatch(r"(8|16)uc([134])", encoding):
@@ -107,8 +148,8 @@ def raw_image(message: Message, path: Path) -> Array:
         channels, bits = 2, 8
     else:
         raise InputError(f"{path} has images in {encoding!r}; grey, RGB, BGR, Bayer and YUV 4:2:2 can be read")
-    rows = message.blob().reshape(height, step)[:, : width * channels * bits // 8]
-    image = rows.view(f"{order}u{bits // 8}").reshape(height, width, channels).astype(f"u{bits // 8}")
+    rows = message.blob().reshape(height, row_bytes)[:, : width * channels * bits // 8]
+    image = rows.view(f"{byte_order}u{bits // 8}").reshape(height, width, channels).astype(f"u{bits // 8}")
     if encoding in _YUV:
         return _convert(image, f"YUV2RGB_{_YUV[encoding]}")
     if encoding.startswith("bayer_"):
