@@ -59,7 +59,7 @@ def read(path: Path, reading: Reading) -> Contents:
         for kind, number in camera.items()
         if kind != "triggers"
     }
-    contents = Contents()
+    contents = Contents(one_clock=True)  # both are streams of one camera
     if "frame" in camera:
         contents.frames = FrameTrack(partial(_frames, path, camera["frame"]))
     if "events" in camera:

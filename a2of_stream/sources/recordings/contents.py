@@ -90,6 +90,7 @@ class Contents:
     frames: FrameTrack | None = None
     events: EventTrack | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
+    one_clock: bool = False  # the format is that of a DAVIS, whose one chip times both frames and events
 
 
 @dataclass

@@ -22,6 +22,7 @@ def read(path: Path, reading: Reading) -> Contents:
     contents = Contents(_frames(path, [path / name.format(side) for name in IMAGE_FOLDERS]))
     if reading.wants_events:
         contents.events = _events([path / name.format(side) for name in EVENT_FOLDERS], reading)
+    contents.one_clock = all((path / name).is_file() for name in ("images.txt", "events.txt"))  # Event Camera Dataset
     if contents.frames is None and contents.events is None:
         inside = sorted(entry.name for entry in path.iterdir() if entry.name[0] != ".")
         hint = f"name one recording in it ({', '.join(inside[:5])}{', …' * (len(inside) > 5)})"

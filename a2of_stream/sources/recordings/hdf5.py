@@ -70,6 +70,7 @@ def read(path: Path, reading: Reading) -> Contents:
         }
         root = choose(cameras, reading.options.camera, "camera", "--camera", path) if cameras else file
         contents = Contents(_frames(root, path, reading), _events(root, path, reading))
+        contents.one_clock = "image_raw" in root or isinstance(root.get("images"), h5py.Group)  # MVSEC and HQF
         if contents.frames is None and contents.events is None:
             raise InputError(f"{path} has no events or images in a known layout; it holds {', '.join(list(file)[:12])}")
     return contents

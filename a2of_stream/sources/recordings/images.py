@@ -72,3 +72,17 @@ def decode_image(encoded: bytes, origin: Path) -> Array:
     if image is None:
         raise Damaged(f"{origin} is cut short or damaged (not a whole image)")
     return cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if image.ndim == 3 and image.shape[2] > 2 else image
+
+
+def demosaic(image: Array, pattern: str) -> Array:
+    """`pattern` names the top left 2×2 pixels, row by row, such as RGGB."""
+    return convert_colour(image, f"Bayer{pattern.upper()}2RGB")
+
+
+def convert_colour(image: Array, conversion: str) -> Array:
+    import cv2
+
+    try:
+        return cv2.cvtColor(image, getattr(cv2, f"COLOR_{conversion}"))
+    except (cv2.error, AttributeError) as error:
+        raise ValueError(f"an image does not fit its encoding, {conversion}") from error

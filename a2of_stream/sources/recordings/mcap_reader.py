@@ -39,7 +39,10 @@ def read(path: Path, reading: Reading) -> Contents:
         reading.details["recorded by"] = stored["software"]
     degraded: dict[int, str] = {}  # by stored time, for the frames that have been read
     events = EventTrack(partial(_packets, path, EventBatch, EventLoss, Trigger), size, has_triggers=True)
-    return Contents(FrameTrack(partial(_frames, path, degraded)), events, {"settings": settings, "degraded": degraded})
+    camera = settings.get("camera")
+    davis_alone = isinstance(camera, dict) and camera.get("kind") == "davis" and not settings.get("events")
+    metadata = {"settings": settings, "degraded": degraded}
+    return Contents(FrameTrack(partial(_frames, path, degraded)), events, metadata, one_clock=davis_alone)
 
 
 def _records(path: Path) -> Iterator[object]:

@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from a2of_stream.sync.offset import Offset
 
 SAMPLE_EVENTS = 1 << 17  # from which a unit or a size is worked out
+LARGEST_DAVIS = (480, 640)
 _NEVER_US = 4 * MAX_TIME_US
 
 
@@ -69,6 +70,8 @@ class Recording:
             if other.events is None:
                 raise InputError(f"{options.events} holds no events")
         self._frames = contents.frames and timed(contents.frames, self._events, path, reading)
+        retimed = options.stamps or options.frame_rate or options.frame_times == "triggers"
+        self._davis_format = contents.one_clock and not options.events and not retimed
         self._two_clocks = bool(options.events or (contents.frames and contents.frames.untimed))
         self.events_off_sensor = 0  # in the last whole pass
 
@@ -91,6 +94,15 @@ class Recording:
                     width = max(width, int(batch.events["x"].max()) + 1)
         self.details["sensor size"] = "as far as the events reach"
         return (height, width) if width else None
+
+    @property
+    def one_clock(self) -> bool:
+        """Whether one chip, a DAVIS, timed both the frames and the events, so that no offset can lie between them."""
+        if not self._davis_format or self.frame_format is None:
+            return False
+        # Recordings of two cameras get converted to the same formats, and their sizes show it.
+        height, width = size = self.frame_format[:2]
+        return size == self.sensor_size and height <= LARGEST_DAVIS[0] and width <= LARGEST_DAVIS[1]
 
     @property
     def frame_count(self) -> int | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from a2of_stream.errors import InputError
 from a2of_stream.sources.recordings.contents import Array, Columns, Edges, checked_size, unwrap
-from a2of_stream.sources.recordings.images import decode_image
+from a2of_stream.sources.recordings.images import convert_colour, decode_image, demosaic
 
 _ROS1_EVENT = np.dtype([("x", "<u2"), ("y", "<u2"), ("s", "<u4"), ("ns", "<u4"), ("p", "u1")])
 CDR_EVENT = np.dtype(
@@ -59,6 +59,10 @@ class Message:
         self.offset += size
         return value
 
+    def size(self) -> tuple[int, int]:
+        """(H, W)"""
+        return self.take("I"), self.take("I")
+
     def blob(self) -> Array:
         length = self.take("I")
         blob = np.frombuffer(self.data, np.uint8, length, self.offset)
@@ -81,6 +85,15 @@ def event_array(message: Message) -> Columns:
     return Columns(t_us, events["x"], events["y"], events["p"] != 0)
 
 
+def packet_header(message: Message) -> tuple[int, str]:
+    """An EventPacket's time base in nanoseconds, and its encoding."""
+    message.take("Q")  # the sequence number
+    base_ns = message.take("Q")
+    encoding = message.text()
+    message.take("B")  # is_bigendian
+    return base_ns, encoding
+
+
 class PacketDecoder:
     """event_camera_msgs/EventPacket, after its height and width."""
 
@@ -92,10 +105,7 @@ class PacketDecoder:
         self.libcaer_cmp = evt.Decoder(evt.libcaer_cmp)
 
     def __call__(self, message: Message) -> Iterator[Columns | Edges]:
-        message.take("Q")  # the sequence number
-        base_ns = message.take("Q")
-        encoding = message.text()
-        message.take("B")  # is_bigendian
+        base_ns, encoding = packet_header(message)
         payload = message.blob()
         if encoding == "evt3":
             yield from self.evt3.decode(payload.view("<u2"))
@@ -136,7 +146,7 @@ def compressed_image(message: Message, path: Path) -> Array:
 
 
 def raw_image(message: Message, path: Path) -> Array:
-    height, width = checked_size(message.take("I"), message.take("I"), path)
+    height, width = checked_size(*message.size(), path)
     encoding = message.text().lower()
     byte_order = ">" if message.take("B") else "<"
     row_bytes = message.take("I")
@@ -151,20 +161,11 @@ def raw_image(message: Message, path: Path) -> Array:
     rows = message.blob().reshape(height, row_bytes)[:, : width * channels * bits // 8]
     image = rows.view(f"{byte_order}u{bits // 8}").reshape(height, width, channels).astype(f"u{bits // 8}")
     if encoding in _YUV:
-        return _convert(image, f"YUV2RGB_{_YUV[encoding]}")
+        return convert_colour(image, f"YUV2RGB_{_YUV[encoding]}")
     if encoding.startswith("bayer_"):
         return _demosaic(image, encoding)
     return image[..., 2::-1] if channels > 1 and not encoding.startswith("rgb") else image
 
 
 def _demosaic(image: Array, encoding: str) -> Array:
-    return _convert(image, f"Bayer{encoding[6:10].upper()}2RGB")
-
-
-def _convert(image: Array, conversion: str) -> Array:
-    import cv2
-
-    try:
-        return cv2.cvtColor(image, getattr(cv2, f"COLOR_{conversion}"))
-    except (cv2.error, AttributeError) as error:
-        raise ValueError(f"an image does not fit its encoding, {conversion}") from error
+    return demosaic(image, encoding.removeprefix("bayer_")[:4])

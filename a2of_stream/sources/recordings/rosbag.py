@@ -24,7 +24,8 @@ from a2of_stream.sources.recordings.contents import (
 )
 from a2of_stream.sources.recordings.ros_messages import Message
 
-_ARRAYS = {"dvs_msgs/EventArray", "prophesee_event_msgs/EventArray", "dv_ros_msgs/EventArray"}
+_DAVIS_ARRAYS = {"dvs_msgs/EventArray", "dv_ros_msgs/EventArray"}
+_ARRAYS = _DAVIS_ARRAYS | {"prophesee_event_msgs/EventArray"}
 _PACKETS = {"event_camera_msgs/EventPacket", "event_array_msgs/EventArray"}
 _IMAGES = {"sensor_msgs/Image": ros_messages.raw_image, "sensor_msgs/CompressedImage": ros_messages.compressed_image}
 SAME_CLOCK_US = 1_000_000  # a packet stamped within this of its events shows that the host's clock is theirs
@@ -55,6 +56,7 @@ def read(path: Path, reading: Reading) -> Contents:
     if image_topic:
         clock = events if events and events.packed else None
         contents.frames = FrameTrack(partial(_frames, bag, image_topic, _IMAGES[types[image_topic]], clock, reading))
+        contents.one_clock = bool(events and _one_davis_driver(events, types[events.topic], image_topic))
     return contents
 
 
@@ -67,10 +69,17 @@ class _Events:
     def size(self) -> tuple[int, int] | None:
         with damage(self.bag.path, *ERRORS):
             for _, data in self.bag.messages(self.topic):
-                message = Message(data, self.bag.cdr)
-                height, width = message.take("I"), message.take("I")
+                height, width = Message(data, self.bag.cdr).size()
                 return checked_size(height, width, self.bag.path) if height or width else None
         return None
+
+    def encoding(self) -> str:
+        with damage(self.bag.path, *ERRORS):
+            for _, data in self.bag.messages(self.topic):
+                message = Message(data, self.bag.cdr)
+                message.size()
+                return ros_messages.packet_header(message)[1]
+        return ""
 
     def decoder(self) -> Callable[[bytes], tuple[int, list[Chunk]]]:
         """Gives a message's stamp and what it holds."""
@@ -78,7 +87,7 @@ class _Events:
 
         def decode(data: bytes) -> tuple[int, list[Chunk]]:
             message = Message(data, self.bag.cdr)
-            message.take("I"), message.take("I")
+            message.size()
             return message.stamp_us, list(packets(message)) if packets else [ros_messages.event_array(message)]
 
         return decode
@@ -88,6 +97,14 @@ class _Events:
         with damage(self.bag.path, *ERRORS):
             for _, data in self.bag.messages(self.topic):
                 yield from decode(data)[1]
+
+
+def _one_davis_driver(events: _Events, event_type: str, image_topic: str) -> bool:
+    """A driver publishes in one namespace. Prophesee's sensors, which have no frames, are known by their encodings."""
+    image_topic = image_topic.removesuffix("/compressed")
+    if image_topic.rpartition("/")[0] != events.topic.rpartition("/")[0]:
+        return False
+    return events.encoding().startswith("libcaer") if events.packed else event_type in _DAVIS_ARRAYS
 
 
 def _delays_us(stamp_us: int, chunks: list[Chunk]) -> list[int]:

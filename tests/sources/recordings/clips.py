@@ -164,6 +164,20 @@ def aedat2_records(clip):
     return records[np.argsort(records[:, 1], kind="stable")]
 
 
+def write_davis_aedat2(path, clip):
+    writers.write_aedat2(path, aedat2_records(clip), "eu.seebetter.ini.chips.davis.Davis346red")
+    return path
+
+
+def write_ecd(folder, clip, head=""):
+    """As the Event Camera Dataset does."""
+    write_images(folder / "images", clip, "frame_{:08}.png", stamps=None)
+    lines = (f"{t_us / 1e6:.9f} images/frame_{index:08}.png\n" for index, t_us in enumerate(clip.times_us))
+    (folder / "images.txt").write_text("".join(lines))
+    writers.write_text(folder / "events.txt", clip.events, "{t:.9f} {x} {y} {p}\n", 1e-6, head)
+    return folder
+
+
 def write_hqf(path, clip):
     t_us, x, y, on = columns(clip.events)
     with h5py.File(path, "w") as file:
@@ -282,7 +296,17 @@ def packet_payload(events, encoding, triggers=()):
     return int(t_us[0]) * 1000, words.ravel().view(np.uint8)
 
 
-def write_bag(path, clip, storage="ros1", events="dvs", image="mono8", host_us=0, cameras=("dvs",), compression=None):
+def write_bag(
+    path,
+    clip,
+    storage="ros1",
+    events="dvs",
+    image="mono8",
+    host_us=0,
+    cameras=("dvs",),
+    compression=None,
+    image_topic="image_raw",
+):
     """`host_us` is how far the host's clock is ahead of the sensor's. `clip.images` are stored as they are."""
     ros = 1 if storage == "ros1" else 2
     store = typestore(ros)
@@ -328,7 +352,7 @@ def write_bag(path, clip, storage="ros1", events="dvs", image="mono8", host_us=0
     serialize, entries = store.serialize_ros1 if ros == 1 else store.serialize_cdr, []
     with writer:
         for camera in cameras:
-            for topic, messages in ("image_raw", frames), ("events", packets):
+            for topic, messages in (image_topic, frames), ("events", packets):
                 connection = writer.add_connection(f"/{camera}/{topic}", messages[0][1].__msgtype__, typestore=store)
                 entries += [(t_us, connection, serialize(item, item.__msgtype__)) for t_us, item in messages]
         for t_us, connection, data in sorted(entries, key=lambda entry: entry[0]):

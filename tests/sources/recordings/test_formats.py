@@ -158,10 +158,7 @@ def test_a_missing_plug_in_gives_the_install_line(tmp_path, clip, monkeypatch):
 
 @pytest.mark.parametrize("head", ["", "64 48\n"])
 def test_event_camera_dataset(tmp_path, clip, head):
-    clips.write_images(tmp_path / "images", clip, "frame_{:08}.png", stamps=None)
-    lines = (f"{t_us / 1e6:.9f} images/frame_{index:08}.png\n" for index, t_us in enumerate(clip.times_us))
-    (tmp_path / "images.txt").write_text("".join(lines))
-    writers.write_text(tmp_path / "events.txt", clip.events, "{t:.9f} {x} {y} {p}\n", 1e-6, head)
+    clips.write_ecd(tmp_path, clip, head)
     assert_clip(open_recording(tmp_path), clip)
     assert_clip(open_recording(tmp_path / "images", tmp_path / "events.txt"), clip)
 
