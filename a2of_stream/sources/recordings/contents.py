@@ -47,7 +47,7 @@ class Edges(NamedTuple):
 
 class StoredFrame(NamedTuple):
     t_us: int  # of the middle of the exposure; in an `untimed` track, the frame's index
-    load: Callable[[], Array]  # grey, RGB or RGBA, of 8 or 16 bits; called, if at all, before the next frame is read
+    load: Callable[[], Array]  # grey, RGB or RGBA, of 8 or 16 bits
 
 
 Chunk = Columns | Edges | EventBatch | Trigger | EventLoss
@@ -62,6 +62,8 @@ class EventTrack:
     seek: Callable[[float], Iterator[Chunk]] | None = None  # `chunks`, from any point before a stored time
     has_triggers: bool = False  # whether it can have any
     trigger_channel: int | None = None  # the one that another camera would be wired to, if the others are internal
+    columns: str | None = None  # of a table or of named arrays, as `--columns` would give them
+    time_name: str = ""  # of the column or array that holds the times
     aligned: bool = False  # coordinates are in the frames' pixels, perhaps times 32 or 128
     # For one file per pair: the stored time at which the files of the image with this number meet, or NaN.
     boundary: Callable[[int], float] | None = None

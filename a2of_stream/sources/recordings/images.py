@@ -67,11 +67,11 @@ def decode_image(encoded: bytes, origin: Path) -> Array:
             raise InputError(f"{origin} is too large: a side must be from 1 to {MAX_SIDE_PX} pixels") from error
         except Image.UnidentifiedImageError as error:
             raise ValueError("not an image") from error
-    with damage(origin, cv2.error):
-        image = cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_UNCHANGED)
+    with damage(origin, cv2.error):  # unlike IMREAD_UNCHANGED, these flags apply the EXIF orientation
+        image = cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
     if image is None:
         raise Damaged(f"{origin} is cut short or damaged (not a whole image)")
-    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if image.ndim == 3 and image.shape[2] > 2 else image
+    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if image.ndim == 3 else image
 
 
 def demosaic(image: Array, pattern: str) -> Array:

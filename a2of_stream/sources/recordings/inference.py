@@ -1,4 +1,4 @@
-"""What files leave unsaid, worked out from their numbers. Where the numbers allow two readings, the user is asked."""
+"""What a file does not state is inferred from its numbers. Where they are ambiguous, the error names a flag."""
 
 import re
 from pathlib import Path
@@ -98,46 +98,56 @@ def stamp_unit(stamps: Array, origin: object, usual: Unit | None = None) -> Unit
             return unit
     if usual and 10 <= step * US_PER[usual] <= 1e7:
         return usual
-    raise InputError(f"{origin}: the frames' times are {step:g} apart, which leaves their unit open: give --stamp-unit")
+    raise InputError(f"{origin}: ambiguous timestamp unit, as the frames are {step:g} apart: give --stamp-unit")
 
 
 def event_unit(first: Array, last: float, frames_us: tuple[int, int] | None, path: Path) -> Unit:
     """From the first events' times, the last one's, and the span of the frames."""
-    start = float(first.min())
+    first = _without_extremes(first)
+    start = float(first[0])
     if unit := _unix_unit(start):
         return unit
     usual: Unit = "s" if np.any(first % 1) else "us"
     if not (frames_us and last > start and frames_us[1] > frames_us[0]):
-        if _like_a_sensor(first, usual):
+        if _is_plausible(first, usual):
             return usual
-        raise _open_unit(path, start, last)
+        raise _ambiguous_unit(path, start, last)
     shares = {unit: _shared((start * us, last * us), frames_us) for unit, us in US_PER.items()}
     ratio = (last - start) / (frames_us[1] - frames_us[0])
     as_long = min(US_PER, key=lambda unit: abs(np.log(ratio * US_PER[unit])))
     if as_long == usual or shares[as_long] >= 0.5 or not any(shares.values()):
         return as_long
-    if not shares[as_long] and ratio * US_PER[usual] > 1 and _like_a_sensor(first, usual):
+    if not shares[as_long] and ratio * US_PER[usual] > 1 and _is_plausible(first, usual):
         return usual  # the frames are a short part of a long recording
-    if shares[as_long] and not _like_a_sensor(first, usual) and _like_a_sensor(first, as_long):
+    if shares[as_long] and not _is_plausible(first, usual) and _is_plausible(first, as_long):
         return as_long
-    raise _open_unit(path, start, last)
+    raise _ambiguous_unit(path, start, last)
 
 
-def _like_a_sensor(t: Array, unit: Unit) -> bool:
-    """Sensors tick in microseconds, so times that are all whole milliseconds hint at a smaller unit."""
-    t_ms = (t.astype(np.float64) - float(t.min())) * US_PER[unit] / 1e3
-    coarse = len(np.unique(t)) > 8 and np.abs(t_ms - np.rint(t_ms)).max() < 4e-4
-    span_s = t_ms.max() / 1e3
-    return not coarse and (len(t) < 1000 or EVENTS_PER_S[0] * span_s <= len(t) <= EVENTS_PER_S[1] * span_s)
+def _without_extremes(t: Array) -> Array:
+    """Sorted, and without a few at each end, which may be corrupt."""
+    extremes = (len(t) + 900) // 1000
+    return np.sort(t)[extremes : len(t) - extremes]
+
+
+def _is_plausible(t: Array, unit: Unit) -> bool:
+    """By the event rate. Sensors tick in microseconds, so whole milliseconds hint at a smaller unit."""
+    t_ms = (t.astype(np.float64) - float(t[0])) * US_PER[unit] / 1e3
+    if len(np.unique(t)) > 8 and np.abs(t_ms - np.rint(t_ms)).max() < 4e-4:
+        return False
+    span_s = t_ms[-1] / 1e3
+    if len(t) < 1000 or span_s == 0:
+        return True
+    return bool(EVENTS_PER_S[0] <= len(t) / span_s <= EVENTS_PER_S[1])
 
 
 def _shared(a: tuple[float, float], b: tuple[float, float]) -> float:
     return max(0, min(a[1], b[1]) - max(a[0], b[0])) / (max(a[1], b[1]) - min(a[0], b[0]))
 
 
-def _open_unit(path: Path, start: float, last: float) -> InputError:
+def _ambiguous_unit(path: Path, start: float, last: float) -> InputError:
     return InputError(
-        f"{path}: the events' times run from {start:.15g} to {last:.15g}, which leaves their unit open: "
+        f"{path}: ambiguous timestamp unit, as the events run from {start:.15g} to {last:.15g}: "
         "give --time-unit s, ms, us or ns"
     )
 
@@ -159,7 +169,13 @@ def coordinate_scale(sample: Columns, size: tuple[int, int], path: Path) -> int:
     )
 
 
-def sensor_size(sample: Columns, frame_size: tuple[int, int], path: Path) -> tuple[int, int]:
+def counts_from_one(sample: Columns, size: tuple[int, int]) -> bool:
+    """As in MATLAB: no coordinate is 0, and they reach just one past the last pixel."""
+    beyond = max(float(sample.y.max()) - size[0], float(sample.x.max()) - size[1])
+    return beyond == 0 and sample.x.min() >= 1 and sample.y.min() >= 1
+
+
+def sensor_size(sample: Columns, frame_size: tuple[int, int], columns: str | None, path: Path) -> tuple[int, int]:
     """For events whose file gives no size."""
     height, width = float(sample.y.max()) + 1, float(sample.x.max()) + 1
     for filled in (0.98, 0.9):
@@ -169,7 +185,11 @@ def sensor_size(sample: Columns, frame_size: tuple[int, int], path: Path) -> tup
     in_a_corner = len(sample.x) > 50_000 and height < 0.6 * frame_size[0] and width < 0.6 * frame_size[1]
     if _share_inside(sample, frame_size, 1) >= 0.95 and not in_a_corner:
         return frame_size
+    advice = "give --sensor-size"
+    if columns and _share_inside(sample._replace(x=sample.y, y=sample.x), frame_size, 1) >= 0.95:
+        swapped = columns.translate(str.maketrans("xy", "yx"))
+        advice += f", or --columns {','.join(swapped)} if x and y are swapped"
     raise InputError(
         f"{path} does not give the sensor's size, and its events reach x = {width - 1:g} and y = {height - 1:g}, "
-        f"unlike frames of {frame_size[1]}×{frame_size[0]}: give --sensor-size, or --columns if x and y are swapped"
+        f"unlike frames of {frame_size[1]}×{frame_size[0]}: {advice}"
     )

@@ -1,30 +1,33 @@
-"""The one place where stored events and images become the pipeline's: unit, polarity, bounds, order and depth."""
+"""The one place where stored events become the pipeline's: unit, polarity, bounds and order."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from a2of_stream.errors import InputError
 from a2of_stream.records import (
     EVENT_DTYPE,
+    MAX_SIDE_PX,
     REORDER_US,
     EventBatch,
     EventLoss,
     Events,
-    Image,
     Trigger,
     event_words,
     join_events,
     no_events,
     select_events,
 )
+from a2of_stream.sources.recordings import outliers
 from a2of_stream.sources.recordings.contents import BATCH_EVENTS, Array, Chunk, Columns, Damaged, Edges, Reading
 from a2of_stream.sources.recordings.options import MAX_TIME_US, Unit
 
 US_PER: dict[Unit, float] = {"s": 1e6, "ms": 1e3, "us": 1, "ns": 1e-3}
-MAX_DISORDER_US = 250_000  # a longer step back is a reset of the clock
+MAX_LOST_SHARE = 0.25  # of a batch; where more would be left out, the reading is wrong
+MIN_EVENTS_FOR_SHARE = 1000
 MAX_HELD_EVENTS = 1 << 21  # the window within which events are sorted
 _BEFORE_ALL_US = -2 * MAX_TIME_US
 
@@ -61,16 +64,14 @@ def to_pixels(stored: Array, scale: int) -> Array:
     return (stored.astype(np.int64) + scale // 2) // scale
 
 
-def to_image(stored: Array, bit_depth: int, origin: object) -> Image:
-    if stored.ndim == 3:
-        stored = stored[..., 0] if stored.shape[2] < 3 else stored[..., :3]
-    if stored.dtype.kind != "u" or stored.dtype.itemsize > 2 or stored.ndim not in (2, 3):
-        raise InputError(f"{origin} holds {stored.dtype} images of shape {stored.shape}; 8 or 16 bits are needed")
-    if stored.dtype.itemsize == 2:
-        if int(stored.max()) >> bit_depth:
-            raise InputError(f"{origin} has pixels of more than {bit_depth} bits: give the depth with --bit-depth")
-        stored = stored >> bit_depth - 8
-    return np.ascontiguousarray(stored, np.uint8)
+class Grid(NamedTuple):
+    """How stored coordinates become the sensor's pixels."""
+
+    size: tuple[int, int] | None  # (H, W), if anything tells it
+    scale: int = 1  # what they are multiplied by
+    origin: int = 0  # the first pixel's coordinate
+    aligned: bool = False  # they were warped onto the frames, which pushes some off the image
+    size_inferred: bool = False  # from the first events
 
 
 @dataclass
@@ -78,9 +79,7 @@ class EventNormaliser:
     path: Path
     reading: Reading
     unit: Unit
-    size: tuple[int, int]
-    scale: int
-    aligned: bool  # warping pushes some events off the image, which is not worth a note
+    grid: Grid
     dropped: int = 0  # events that lay off the sensor
 
     def packets(self, chunks: Iterable[Chunk]) -> Iterator[EventBatch | Trigger | EventLoss]:
@@ -97,8 +96,10 @@ class EventNormaliser:
                     yield from order.add(self._events(*(chunk.events[name] for name in ("t_us", "x", "y", "on"))))
                     yield from order.flush(chunk.until_us)
                 else:
-                    yield from order.flush() if isinstance(chunk, EventLoss) else ()
+                    if isinstance(chunk, EventLoss):
+                        yield from order.flush()
                     yield chunk
+            yield from order.flush()
         except Damaged as cut:
             yield from order.flush()
             if order.until_us == _BEFORE_ALL_US:
@@ -108,7 +109,6 @@ class EventNormaliser:
         except OutOfOrder:
             yield from order.flush()
             raise
-        yield from order.flush()
 
     def _events(self, t: Array, x: Array, y: Array, p: Array) -> Events:
         if not len(t):
@@ -117,26 +117,46 @@ class EventNormaliser:
             p = p.view(np.int8) if p.dtype == np.uint8 else p  # −1 is often saved as 255
             if len(odd := p[~np.isin(p, (-1, 0, 1))]):
                 raise InputError(
-                    f"{self.path} has a polarity of {odd[0]:g}, where 0, 1 or -1 is expected; if its columns are in "
-                    "another order, give that with --columns"
+                    f"{self.path} has a polarity of {odd[0]:g}, where 0, 1 or -1 is expected; if it is a table whose "
+                    "columns are in another order, give that with --columns"
                 )
-        x, y = (np.ascontiguousarray(to_pixels(stored, self.scale)) for stored in (x, y))
-        height, width = self.size
+        x, y = (np.ascontiguousarray(to_pixels(stored, self.grid.scale)) for stored in (x, y))
+        if self.grid.origin:
+            x, y = x - self.grid.origin, y - self.grid.origin
+        height, width = self.grid.size or (MAX_SIDE_PX, MAX_SIDE_PX)
         if not (x.min() >= 0 and y.min() >= 0 and x.max() < width and y.max() < height):
             inside = (x >= 0) & (y >= 0) & (x < width) & (y < height)
-            self.dropped += len(t) - int(np.count_nonzero(inside))
+            self._count_off_sensor(len(t) - int(np.count_nonzero(inside)), len(t), f"{width}×{height}")
             t, x, y, p = t[inside], x[inside], y[inside], p[inside]
-            if not self.aligned or len(t) < 0.5 * len(inside):
-                self.reading.note(f"{self.path}: events outside {width}×{height} are left out")
+        try:
+            t_us = to_us(t, self.unit, self.path)
+        except Damaged:
+            valid = np.abs(t.astype(np.float64)) < MAX_TIME_US / US_PER[self.unit]
+            if np.count_nonzero(~valid) > outliers.max_outliers(len(t)):
+                raise
+            _note_outliers(self.path, self.reading)
+            t, x, y, p = t[valid], x[valid], y[valid], p[valid]
+            t_us = to_us(t, self.unit, self.path)
         if t.dtype.kind == "f" and t.dtype.itemsize < 8 and len(t):
             step_us = float(np.spacing(abs(t[-1]))) * US_PER[self.unit]
             if step_us >= 10:
                 text = f"{self.path} holds times as {t.dtype}, so they come in steps of {step_us:.0f} µs or more"
                 self.reading.note(text, "coarse times")
         events = np.zeros(len(t), EVENT_DTYPE)
-        events["t_us"], events["x"], events["y"] = to_us(t, self.unit, self.path), x, y
+        events["t_us"], events["x"], events["y"] = t_us, x, y
         events["on"] = p if p.dtype == bool else p > 0
         return events
+
+    def _count_off_sensor(self, outside: int, total: int, size: str) -> None:
+        self.dropped += outside
+        if self.grid.size_inferred and total >= MIN_EVENTS_FOR_SHARE and outside > MAX_LOST_SHARE * total:
+            raise InputError(f"{self.path}: the first events fit {size}, but later ones do not: give --sensor-size")
+        if not self.grid.aligned or 2 * outside > total:
+            self.reading.note(f"{self.path}: events outside {size} are left out")
+
+
+def _note_outliers(path: Path, reading: Reading) -> None:
+    reading.note(f"{path}: single events whose times lie far from their neighbours' are left out")
 
 
 def _gathered(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
@@ -155,11 +175,13 @@ def _gathered(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
             if isinstance(chunk, Columns) and len(chunk.t) < BATCH_EVENTS // 8:
                 if small and any(a.dtype != b.dtype for a, b in zip(chunk, small[0])):
                     yield from joined()
-                small += [chunk] * bool(len(chunk.t))
+                if len(chunk.t):
+                    small.append(chunk)
                 if (count := count + len(chunk.t)) >= BATCH_EVENTS // 4:
                     yield from joined()
             else:
-                yield from () if isinstance(chunk, Edges) else joined()
+                if not isinstance(chunk, Edges):
+                    yield from joined()
                 yield chunk
     except Damaged:
         yield from joined()
@@ -173,34 +195,62 @@ class _Order:
     def __init__(self, path: Path, reading: Reading) -> None:
         self.path, self.reading = path, reading
         self.held: list[Events] = []
-        self.held_count, self.sorting = 0, False
+        self.held_count = 0
+        self.undecided = no_events()  # those after a jump ahead, until more show whether it was a pause
+        self.sorting = False
         self.latest_us = self.until_us = _BEFORE_ALL_US  # of all that came in, and of all that went out
 
-    def add(self, events: Events) -> Iterator[EventBatch]:
+    def add(self, events: Events, final: bool = False) -> Iterator[EventBatch]:
+        if len(self.undecided):
+            events = join_events([self.undecided, events])
+            self.undecided = no_events()
         if not len(events):
             return
-        t_us, reset = np.ascontiguousarray(events["t_us"]), None
-        if t_us[0] < self.latest_us or (t_us[1:] < t_us[:-1]).any():
-            latest_us = np.maximum(np.maximum.accumulate(t_us), self.latest_us)
-            lag_us = latest_us - t_us
-            if (strays := lag_us > MAX_DISORDER_US).any():
-                first = int(strays.argmax())
-                if np.count_nonzero(strays) > len(t_us) // 100 + 1:
-                    reset = OutOfOrder(self.path, "events", latest_us[first], t_us[first])
-                    strays[first:] = True
-                else:
-                    self.reading.note(f"{self.path}: single events whose times lie far back are left out")
-                events, t_us, lag_us = select_events(events, ~strays), t_us[~strays], lag_us[~strays]
-            if lag_us.max(initial=0) > REORDER_US:
-                self.sorting = True
-                self.reading.note(f"{self.path}: the events are not in order of time, and were sorted")
-        self.latest_us = int(t_us.max(initial=self.latest_us))
-        self.held.append(events)
-        self.held_count += len(events)
+        t_us = np.ascontiguousarray(events["t_us"])
+        in_order = t_us[0] >= self.latest_us and not (t_us[1:] < t_us[:-1]).any()
+        if not in_order and (future := outliers.future_events(t_us, self.latest_us, final)).any():
+            _note_outliers(self.path, self.reading)
+            events, t_us = select_events(events, ~future), t_us[~future]
+        if not final:
+            decided = outliers.undecided_from(t_us, self.latest_us)
+            self.undecided = events[decided:]
+            events, t_us = events[:decided], t_us[:decided]
+        if in_order:
+            self._hold(events, t_us)
+        else:
+            self._hold_disordered(events, t_us)
+        yield from self._release()
+
+    def _hold(self, events: Events, t_us: Array) -> None:
+        if len(events):
+            self.latest_us = int(t_us.max(initial=self.latest_us))
+            self.held.append(events)
+            self.held_count += len(events)
+
+    def _hold_disordered(self, events: Events, t_us: Array) -> None:
+        latest_us = np.maximum(np.maximum.accumulate(t_us), self.latest_us)
+        lag_us = latest_us - t_us
+        far_back = lag_us > outliers.MAX_DISORDER_US
+        reset = None
+        if far_back.any():
+            if np.count_nonzero(far_back) > outliers.max_outliers(len(t_us)):
+                first = int(far_back.argmax())
+                reset = OutOfOrder(self.path, "events", latest_us[first], t_us[first])
+                far_back[first:] = True
+                self.undecided = no_events()
+            else:
+                _note_outliers(self.path, self.reading)
+            events, t_us, lag_us = select_events(events, ~far_back), t_us[~far_back], lag_us[~far_back]
+        if lag_us.max(initial=0) > REORDER_US:
+            self.sorting = True
+            self.reading.note(f"{self.path}: the events are not in order of time, and were sorted")
+        self._hold(events, t_us)
         if reset:
             raise reset
+
+    def _release(self) -> Iterator[EventBatch]:
         if not self.sorting:
-            while self.held_count - len(self.held[0]) >= BATCH_EVENTS:
+            while self.held and self.held_count - len(self.held[0]) >= BATCH_EVENTS:
                 self.held_count -= len(self.held[0])
                 yield from self._batches(self.held.pop(0))
         elif self.held_count >= MAX_HELD_EVENTS:
@@ -209,6 +259,7 @@ class _Order:
             yield from self._batches(events[: -MAX_HELD_EVENTS // 2])
 
     def flush(self, until_us: int | None = None) -> Iterator[EventBatch]:
+        yield from self.add(no_events(), final=True)
         held = [self._sorted()] if self.sorting else self.held
         self.held, self.held_count = [], 0
         for events in held:
@@ -221,7 +272,10 @@ class _Order:
         events = join_events(self.held)
         order = np.argsort(events["t_us"], kind="stable")
         events = event_words(events).take(order, 0).reshape(-1).view(EVENT_DTYPE)
-        if late := int(np.searchsorted(events["t_us"], self.until_us - REORDER_US)):
+        late = int(np.searchsorted(events["t_us"], self.until_us - REORDER_US))
+        if late > max(MIN_EVENTS_FOR_SHARE, outliers.max_outliers(len(events))):
+            raise InputError(f"{self.path}: the events are too far out of order to be sorted here: sort them by time")
+        if late:
             self.reading.note(f"{self.path}: events that come too late in the file to be sorted in are left out")
         return events[late:]
 

@@ -11,18 +11,18 @@ import numpy as np
 
 from a2of_stream.errors import InputError
 from a2of_stream.records import (
-    MAX_SIDE_PX,
     REORDER_US,
     Break,
     EventBatch,
     EventLoss,
     Frame,
     FrameFormat,
+    Image,
     Packet,
     Trigger,
     select_events,
 )
-from a2of_stream.sources.recordings import inference
+from a2of_stream.sources.recordings import bit_depth, event_sample, inference
 from a2of_stream.sources.recordings.contents import (
     Array,
     Columns,
@@ -36,19 +36,19 @@ from a2of_stream.sources.recordings.formats import read_contents
 from a2of_stream.sources.recordings.frame_times import timed
 from a2of_stream.sources.recordings.merge import merge_by_time
 from a2of_stream.sources.recordings.normalise import (
-    MAX_DISORDER_US,
     US_PER,
     EventNormaliser,
+    Grid,
     OutOfOrder,
     seconds,
-    to_image,
 )
 from a2of_stream.sources.recordings.options import MAX_TIME_US, RecordingOptions, Unit
+from a2of_stream.sources.recordings.outliers import MAX_DISORDER_US, marked_frames
 
 if TYPE_CHECKING:
     from a2of_stream.sync.offset import Offset
 
-SAMPLE_EVENTS = 1 << 17  # from which a unit or a size is worked out
+SAMPLE_FRAMES = 64  # from which the bit depth is inferred
 LARGEST_DAVIS = (480, 640)
 _NEVER_US = 4 * MAX_TIME_US
 
@@ -79,13 +79,15 @@ class Recording:
     def frame_format(self) -> FrameFormat | None:
         if self._first_image is None:
             return None
-        return FrameFormat.of(to_image(self._first_image, 16, self.path))
+        return FrameFormat.of(self._first_image)
 
     @cached_property
     def sensor_size(self) -> tuple[int, int] | None:
         """(H, W). Where nothing tells it, it is as far as the events reach, which takes a pass over them."""
-        if self._events is None or self._grid[0]:
-            return self._grid[0] if self._events else None
+        if self._events is None:
+            return None
+        if self._grid.size:
+            return self._grid.size
         height = width = 0
         with suppress(OutOfOrder):
             for batch in self._event_packets(-_NEVER_US, _NEVER_US):
@@ -219,10 +221,16 @@ class Recording:
 
     def _stored_frames(self, start_us: int = -_NEVER_US, end_us: int = _NEVER_US) -> Iterator[StoredFrame | Break]:
         last_us = None
+        if self._frames is None:
+            return
         try:
-            for frame in self._frames.frames() if self._frames else ():
+            for frame, is_outlier in marked_frames(self._frames.frames()):
+                if is_outlier:
+                    self._reading.note(f"{self.path}: frames whose times lie far from their neighbours' are left out")
+                    continue
                 if isinstance(frame, Break):
-                    yield from [frame] if last_us is not None and last_us >= start_us else []
+                    if last_us is not None and last_us >= start_us:
+                        yield frame
                     continue
                 t_us = int(frame.t_us) + self.options.time_offset_us
                 if abs(t_us) > 2 * MAX_TIME_US:
@@ -248,20 +256,23 @@ class Recording:
             return (t_us for t_us in times_us if start_us <= t_us <= end_us)
         return (frame.t_us for frame in self._stored_frames(start_us, end_us) if isinstance(frame, StoredFrame))
 
-    def _images(self, start_us: int = -_NEVER_US, end_us: int = _NEVER_US) -> Iterator[tuple[int, Array] | Break]:
-        for frame in self._stored_frames(start_us, end_us):
+    def _images(self, frames: Iterator[StoredFrame | Break]) -> Iterator[tuple[int, Array] | Break]:
+        for frame in frames:
+            if isinstance(frame, Break):
+                yield frame
+                continue
             try:
-                yield frame if isinstance(frame, Break) else (frame.t_us, frame.load())
+                yield frame.t_us, bit_depth.checked_image(frame.load(), self.path)
             except Damaged as error:
                 self._reading.note(f"{error}; frames that cannot be read are left out", "damaged frame")
                 yield Break("damaged frame")
 
     def _frame_packets(self) -> Iterator[Frame | Break]:
-        for item in self._images(*self._window_us):
+        for item in self._images(self._stored_frames(*self._window_us)):
             if isinstance(item, Break):
                 yield item
                 continue
-            image = to_image(item[1], self._bit_depth if item[1].itemsize == 2 else 8, self.path)
+            image = self._to_8_bits(item[1])
             if FrameFormat.of(image) != self.frame_format:
                 raise InputError(
                     f"{self.path}: the frame at {seconds(item[0])} is {FrameFormat.of(image)}, "
@@ -276,16 +287,27 @@ class Recording:
 
     @cached_property
     def _first_image(self) -> Array | None:
-        images = chain(self._images(*self._window_us), self._images())  # an empty window is reported elsewhere
-        return next((item[1] for item in images if not isinstance(item, Break)), None)
+        if self._first_frame_us is None:  # the window then counts from the events, whose grid asks for this
+            return None
+        # An empty window is reported elsewhere.
+        frames = chain(self._stored_frames(*self._window_us), self._stored_frames())
+        return next((item[1] for item in self._images(frames) if not isinstance(item, Break)), None)
+
+    def _to_8_bits(self, image: Array) -> Image:
+        if image.itemsize == 1:
+            return bit_depth.to_8_bits(image, 8)
+        if not self.options.bit_depth and (bits := bit_depth.bits_in_use(image)) > self._bit_depth:
+            raise InputError(f"{self.path}: a frame uses more bits than the others seemed to: give --bit-depth {bits}")
+        return bit_depth.to_8_bits(image, self._bit_depth)
 
     @cached_property
     def _bit_depth(self) -> int:
-        """Cameras write 10 or 12 bits into 16-bit files, which would come out black."""
         if self.options.bit_depth:
             return self.options.bit_depth
-        brightest = max(int(item[1].max()) for item in islice(self._images(), 16) if not isinstance(item, Break))
-        bits = next(bits for bits in (8, 10, 12, 16) if brightest < 1 << bits) if brightest else 16
+        stride = max(1, (self.frame_count or 0) // SAMPLE_FRAMES)
+        spread = islice(self._stored_frames(*self._window_us), 0, 2 * SAMPLE_FRAMES * stride, stride)
+        images = self._images(chain(islice(self._stored_frames(), 1), spread))  # a dark window alone would mislead
+        bits = bit_depth.infer_bit_depth(item[1] for item in images if not isinstance(item, Break))
         if bits < 16:
             self._reading.note(f"{self.path}: the 16-bit images seem to use {bits} bits; if not, give --bit-depth")
         return bits
@@ -293,9 +315,7 @@ class Recording:
     def _event_packets(self, start_us: int, end_us: int) -> Iterator[EventBatch | Trigger | EventLoss]:
         if self._events is None:
             return
-        size, scale = self._grid
-        aligned, size = self._events.aligned and size is not None, size or (MAX_SIDE_PX, MAX_SIDE_PX)
-        normaliser = EventNormaliser(self._events_path, self._reading, self._unit, size, scale, aligned)
+        normaliser = EventNormaliser(self._events_path, self._reading, self._unit, self._grid)
         if self._events.seek and start_us > -_NEVER_US:
             chunks = self._events.seek((start_us - MAX_DISORDER_US) / US_PER[self._unit])
         else:
@@ -304,7 +324,8 @@ class Recording:
         try:
             for packet in normaliser.packets(chunks):
                 if isinstance(packet, EventBatch):
-                    crosses = -_NEVER_US < start_us > until_us - REORDER_US or packet.until_us > end_us
+                    crosses_start = start_us > max(-_NEVER_US, until_us - REORDER_US)
+                    crosses = crosses_start or packet.until_us > end_us
                     until_us = packet.until_us
                     if until_us >= start_us and crosses:
                         t_us = packet.events["t_us"]
@@ -342,53 +363,46 @@ class Recording:
 
     @cached_property
     def _sample(self) -> Columns | None:
-        """The first events, as stored."""
         assert self._events
-        parts, count = [], 0
-        try:
-            for chunk in self._events.chunks():
-                if isinstance(chunk, Columns) and len(chunk.t):
-                    parts.append([column[:SAMPLE_EVENTS] for column in chunk])
-                    if (count := count + len(chunk.t)) >= SAMPLE_EVENTS:
-                        break
-        except Damaged:
-            if not parts:
-                raise
-        if not parts:
-            return None
-        columns = [np.concatenate(column) for column in zip(*parts)]
-        finite = np.all([np.abs(column.astype(np.float64)) < 1e30 for column in columns[:3]], 0)
-        return Columns(*(column[finite] for column in columns)) if finite.any() else None
+        return event_sample.first_events(self._events)
 
     @cached_property
     def _unit(self) -> Unit:
         assert self._events
         if self._events.unit or self.options.time_unit or self._sample is None:
             return self._events.unit or self.options.time_unit or "us"
-        last = float(self._sample.t[-1])
+        times = event_sample.running_times(self._events, self._sample)
+        last = float(times[-1])
         with suppress(Damaged):
             last = self._events.last_time() if self._events.last_time else last
         frames_us = None if self._first_frame_us is None else (self._first_frame_us, max(self._frame_times_us()))
-        unit = inference.event_unit(self._sample.t, last, frames_us, self._events_path)
+        unit = inference.event_unit(times, last, frames_us, self._events_path)
         self.details["event time unit"] = inference.UNIT_NAMES[unit]
         return unit
 
     @cached_property
-    def _grid(self) -> tuple[tuple[int, int] | None, int]:
-        """The sensor's size if anything tells it, and what the stored coordinates are multiplied by."""
+    def _grid(self) -> Grid:
         track: EventTrack | None = self._events
         assert track
-        size, scale = self.options.sensor_size or track.size, self.options.coordinate_scale
-        if size is None and self.frame_format:
-            size = self.frame_format[:2]
-            if not track.aligned and not scale and self._sample:
-                size = inference.sensor_size(self._sample, size, self._events_path)
+        path, scale = self._events_path, self.options.coordinate_scale
+        stated_size = self.options.sensor_size or track.size
+        size = stated_size or (self.frame_format and self.frame_format[:2])
+        if size is None:
+            return Grid(None, scale or 1)
+        origin, size_inferred = 0, False
+        if track.aligned and not scale and self._sample:
+            scale = inference.coordinate_scale(self._sample, size, path)
+        elif not scale and track.size is None and self._sample:
+            if track.columns and inference.counts_from_one(self._sample, size):
+                origin = 1
+                self.details["coordinates"] = "counted from 1"
+            elif stated_size is None:
+                size, size_inferred = inference.sensor_size(self._sample, size, track.columns, path), True
+        if stated_size is None and self.frame_format:
             self.details["sensor size"] = "that of the frames" if size == self.frame_format[:2] else "from the events"
-        if track.aligned and size:
-            scale = scale or (self._sample and inference.coordinate_scale(self._sample, size, self._events_path))
         if scale and scale > 1:
             self.details["coordinates"] = f"stored times {scale}"
-        return size and checked_size(*size, self._events_path), scale or 1
+        return Grid(checked_size(*size, path), scale or 1, origin, track.aligned, size_inferred)
 
 
 def up_to_any_damage(packets: Iterator[Packet]) -> Iterator[Packet]:

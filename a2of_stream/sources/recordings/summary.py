@@ -63,7 +63,8 @@ class Summary:
         rows |= self.details
         lines = [self.path, *(f"  {name:<{max(map(len, rows))}}  {value}" for name, value in rows.items())]
         for heading, items in ("Cut or corrected:", self.notes), ("What looks wrong:", self.problems):
-            lines += [heading, *(f"  - {item}" for item in items)] if items else []
+            if items:
+                lines += [heading, *(f"  - {item}" for item in items)]
         return "\n".join(lines if self.problems else [*lines, "Nothing looks wrong."])
 
 
@@ -73,6 +74,8 @@ def summarise(recording: Recording) -> Summary:
     per_pair, per_pixel = _count_events(recording, summary, frames_us)
     ends_us = [summary.first_frame_us, summary.last_frame_us, summary.first_event_us, summary.last_event_us]
     if not (known_us := [t_us for t_us in ends_us if t_us is not None]):
+        if recording.options.start_s or recording.options.end_s:
+            raise InputError(f"{recording.path} has no frames and no events between --start and --end")
         recording.require_frames_and_events()
     summary.duration_us = max(known_us) - min(known_us)
     try:

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 
+from a2of_stream.sources.recordings import outliers
 from a2of_stream.sources.recordings.contents import BATCH_EVENTS, Columns, Damaged, EventTrack
 
 Rows = Callable[[int, int], Columns]  # from, to
@@ -28,20 +29,21 @@ def table_track(
                 yield columns
                 start += length
 
-    def is_past(rows: Rows, index: int, t: float) -> bool:
+    def is_past(rows: Rows, index: int, t: float, width: int = 1) -> bool:
         with suppress(Damaged):
-            return bool(rows(index, index + 1).t[0] >= t)
+            return bool(rows(index, min(index + width, count)).t.max() >= t)
         return True
 
     def seek(t: float) -> Iterator[Columns]:
         with open_rows() as rows:
-            block = bisect_left(range(0, count, step), True, key=lambda index: is_past(rows, index, t))
+            # Two rows, so that one corrupt time cannot make it skip too far.
+            block = bisect_left(range(0, count, step), True, key=lambda index: is_past(rows, index, t, width=2))
         return chunks(max(0, block - 1) * step)
 
     def last_time() -> float:
         with open_rows() as rows:
             try:
-                return float(rows(count - 1, count).t[0])
+                return outliers.last_time(rows(max(0, count - outliers.TAIL_EVENTS), count).t)
             except Damaged:
                 whole = bisect_left(range(count), True, key=lambda index: is_past(rows, index, float("inf")))
                 return float(rows(max(whole - 1, 0), max(whole, 1)).t[0])

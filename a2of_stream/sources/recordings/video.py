@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import av
 import numpy as np
@@ -22,6 +23,14 @@ from a2of_stream.sources.recordings.contents import (
 from a2of_stream.sources.recordings.formats import TEXT_SUFFIXES
 
 _ERRORS = (av.FFmpegError, OSError, ValueError)
+
+
+class _Orientation(NamedTuple):
+    """How players show a frame. The flips follow the transposition."""
+
+    transpose: bool = False
+    flip_x: bool = False
+    flip_y: bool = False
 
 
 def _open(path: Path) -> av.container.InputContainer:
@@ -47,10 +56,13 @@ def read(path: Path, reading: Reading) -> Contents:
     if len(known := sorted({tick for tick in ticks if tick is not None})) == len(ticks) and time_base:
         indices = {tick: index for index, tick in enumerate(known)} if has_pts else None
         video_us = np.rint(np.array(known) * float(time_base * 10**6)).astype(np.int64)
-    names = [f"{path.stem}{mark}timestamps{suffix}" for mark in "._-" for suffix in TEXT_SUFFIXES]
-    stamp_files = [file for name in names if (file := path.with_name(name)).is_file()]
-    untimed = Untimed(stamp_files=stamp_files, video_us=video_us, cut=cut)
+    untimed = Untimed(stamp_files=_stamp_files(path), video_us=video_us, cut=cut)
     return Contents(FrameTrack(partial(_frames, path, indices), len(ticks), untimed=untimed))
+
+
+def _stamp_files(path: Path) -> list[Path]:
+    names = {f"{path.stem}{mark}timestamps{suffix}".lower() for mark in "._-" for suffix in TEXT_SUFFIXES}
+    return sorted(file for file in path.parent.glob("*") if file.name.lower() in names and file.is_file())
 
 
 def _index(container: av.container.InputContainer, stream: av.VideoStream) -> tuple[list[int | None], bool]:
@@ -65,7 +77,8 @@ def _index(container: av.container.InputContainer, stream: av.VideoStream) -> tu
                 end_s = max(end_s, float((packet.pts + (packet.duration or 0)) * packet.time_base))
             if packet.size and packet.stream_index == stream.index:
                 count += 1
-                ticks += [] if packet.is_discard else [packet.dts if container.format.name == "avi" else packet.pts]
+                if not packet.is_discard:
+                    ticks.append(packet.dts if container.format.name == "avi" else packet.pts)
     except av.FFmpegError:
         return ticks, True
     missing_s = (container.duration or 0) / av.time_base - end_s if end_s else 0
@@ -78,15 +91,36 @@ def _frames(path: Path, indices: dict[int, int] | None) -> Iterator[StoredFrame]
     with damage(path, *_ERRORS), _open(path) as container:
         stream = container.streams.video[0]
         stream.thread_type = "AUTO"
+        orientation = None
         for count, frame in enumerate(container.decode(stream)):
+            orientation = orientation or _orientation(frame)
             index = count if indices is None else indices.get(frame.pts)  # type: ignore[arg-type]
             if index is not None and not frame.is_corrupt:
-                yield StoredFrame(index, partial(_image, frame, path))
+                yield StoredFrame(index, partial(_image, frame, orientation, path))
 
 
-def _image(frame: av.VideoFrame, path: Path) -> Array:
-    name = frame.format.name
+def _orientation(frame: av.VideoFrame) -> _Orientation:
+    """The display matrix shows the pixel (x, y) at (a·x + c·y, b·x + d·y)."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return _Orientation()
+    (a, b, _), (c, d, _), _ = np.frombuffer(bytes(matrix), np.int32).reshape(3, 3).tolist()
+    if abs(b) > abs(a):
+        return _Orientation(transpose=True, flip_x=c < 0, flip_y=b < 0)
+    return _Orientation(flip_x=a < 0, flip_y=d < 0)
+
+
+def _image(frame: av.VideoFrame, orientation: _Orientation, path: Path) -> Array:
+    # A 16-bit format may hold fewer bits, so it stays as it is until their number is known.
+    has_16_bits = frame.format.components[0].bits == 16
+    if "gray" in frame.format.name:
+        pixel_format = "gray16le" if has_16_bits else "gray"
+    else:
+        pixel_format = "rgb48le" if has_16_bits else "rgb24"
     with damage(path, *_ERRORS):
-        return frame.to_ndarray(
-            format="gray16le" if name.startswith("gray16") else "gray" if "gray" in name else "rgb24"
-        )
+        image = frame.to_ndarray(format=pixel_format)
+    if orientation.transpose:
+        image = image.swapaxes(0, 1)
+    if orientation.flip_x:
+        image = image[:, ::-1]
+    return image[::-1] if orientation.flip_y else image

@@ -1,5 +1,6 @@
 """What `Recording` promises, whatever the format."""
 
+import dataclasses
 import tracemalloc
 
 import numpy as np
@@ -159,3 +160,69 @@ def test_memory_is_flat(tmp_path, name):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.3 * peaks[0]
+
+
+@pytest.mark.parametrize("start", [0, 40_000, BATCH_EVENTS - 2, BATCH_EVENTS - 1, BATCH_EVENTS, 99_990])
+@pytest.mark.parametrize(("count", "by_us"), [(1, 2**24), (3, 2**24), (1, 2**62), (1, -(2**22))])
+def test_events_with_corrupt_times_are_left_out(tmp_path, start, count, by_us):
+    start += by_us < 0  # a first event that lies far back is as good as one before a pause
+    events = many_events(100_000)
+    corrupt = np.isin(np.arange(len(events)), range(start, start + count))
+    stored = events.copy()
+    stored["t_us"][corrupt] += by_us
+    writers.write_npz(tmp_path / "a.npz", stored)
+    recording = open_recording(tmp_path / "a.npz")
+    assert_events(recording, select_events(events, ~corrupt))
+    assert len(recording.notes) == 1 and "single events" in recording.notes[0]
+
+
+@pytest.mark.parametrize("start", [1, BATCH_EVENTS - 1, BATCH_EVENTS, 99_999])
+def test_a_pause_is_not_a_corrupt_time(tmp_path, start):
+    events = many_events(100_000)
+    events["t_us"][start:] += 2**24
+    writers.write_npz(tmp_path / "a.npz", events)
+    recording = open_recording(tmp_path / "a.npz")
+    assert_events(recording, events)
+    assert recording.notes == []
+
+
+def test_a_corrupt_last_time_does_not_change_the_unit(tmp_path, clip):
+    events = clip.events.copy()
+    events["t_us"][-1] += 2**28
+    writers.write_npz(tmp_path / "a.npz", events)
+    assert_events(with_frames(tmp_path, clip, tmp_path / "a.npz"), events)
+
+
+@pytest.mark.parametrize("by_us", [2**24, -(2**22)])
+@pytest.mark.parametrize("end_s", [None, 1])
+def test_a_frame_with_a_corrupt_time_is_left_out(tmp_path, clip, by_us, end_s):
+    times_us = [t_us + by_us if index == 2 else t_us for index, t_us in enumerate(clip.times_us)]
+    recording = open_recording(
+        clips.write_mvsec(tmp_path / "a.h5", dataclasses.replace(clip, times_us=times_us)), end_s=end_s
+    )
+    assert [frame.t_us for frame in recording.frames()] == clip.times_us[:2] + clip.times_us[3:]
+    assert "far from their neighbours" in recording.notes[0]
+
+
+def test_events_that_cannot_be_sorted_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(normalise, "MAX_HELD_EVENTS", 1 << 16)
+    writers.write_npz(tmp_path / "a.npz", np.random.default_rng(0).permutation(many_events(200_000)))
+    with pytest.raises(InputError, match="sort them by time"):
+        all_events(open_recording(tmp_path / "a.npz", time_unit="us"))
+
+
+def test_a_size_that_only_the_first_events_fit_is_refused(tmp_path, clip):
+    events = many_events(300_000)
+    events["x"][200_000:] *= 4
+    writers.write_npz(tmp_path / "a.npz", events)
+    with pytest.raises(InputError, match=r"first events fit 64×48.*--sensor-size"):
+        all_events(with_frames(tmp_path, clip, tmp_path / "a.npz", time_unit="us"))
+    assert_events(with_frames(tmp_path, clip, tmp_path / "a.npz", time_unit="us", sensor_size="256x48"), events)
+
+
+def test_start_and_end_without_frames_or_a_size(tmp_path, clip):
+    writers.write_npz(tmp_path / "a.npz", clip.events)
+    elapsed_us = clip.events["t_us"] - clip.events["t_us"][0]
+    recording = open_recording(tmp_path / "a.npz", start_s=0.01, end_s=0.1)
+    assert_events(recording, select_events(clip.events, (elapsed_us >= 10_000) & (elapsed_us <= 100_000)))
+    assert recording.sensor_size == SIZE
