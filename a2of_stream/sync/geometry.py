@@ -98,20 +98,11 @@ class Geometry:
         """A whole camera frame as the event sensor would see it, and black where the camera does not see."""
         if self._same_grid:
             return image
-        size, where = self._sensor_sampling
-        return np.asarray(cv2.remap(_shrink(image, size), where, None, cv2.INTER_LINEAR))
+        return self._onto_sensor(image)
 
     @cached_property
-    def _sensor_sampling(self) -> tuple[tuple[int, int], NDArray[np.float32]]:
-        """A much finer frame is shrunk first, so that sampling it averages as the sensor's pixels do."""
-        where = self.calibration.to_frame(pixel_centres(self._sensor_size))
-        seen = within(where, self._frame_size)
-        gaps = np.linalg.norm(np.diff(where, axis=1), axis=-1)[seen[:, 1:] & seen[:, :-1]]
-        shrink = max(1.0, float(np.median(gaps))) if gaps.size else 1.0
-        height, width = (max(1, round(side / shrink)) for side in self._frame_size)
-        where = (where + 0.5) * [width / self._frame_size[1], height / self._frame_size[0]] - 0.5
-        where = np.where(seen[..., None], where.clip(0, [width - 1, height - 1]), UNSEEN)
-        return (height, width), where.astype(np.float32)
+    def _onto_sensor(self) -> "Resampler":
+        return Resampler(self.calibration.to_frame(pixel_centres(self._sensor_size)), self._frame_size)
 
     def _checked_calibration(self, settings: GeometrySettings) -> Calibration:
         sizes = f"{_text(self._frame_size)} frames and a {_text(self._sensor_size)} event sensor"
@@ -137,6 +128,23 @@ class Geometry:
             raise InputError("the event sensor sees no part of the output: check `crop`, or calibrate again")
         to_output = (self.calibration.to_frame(pixel_centres(self._sensor_size)) - self._corner) / self._step - 0.5
         return EventMap(_finite(to_output), _finite(to_sensor), inverted)
+
+
+class Resampler:
+    """Samples frames at `where`, a grid of points (x, y). Points off the frame are black."""
+
+    def __init__(self, where: Points, frame_size: tuple[int, int]) -> None:
+        # A much finer frame is shrunk first, so that sampling it averages as the sensor's pixels do.
+        seen = within(where, frame_size)
+        gaps = np.linalg.norm(np.diff(where, axis=1), axis=-1)[seen[:, 1:] & seen[:, :-1]]
+        shrink = max(1.0, float(np.median(gaps))) if gaps.size else 1.0
+        height, width = (max(1, round(side / shrink)) for side in frame_size)
+        where = (where + 0.5) * [width / frame_size[1], height / frame_size[0]] - 0.5
+        where = np.where(seen[..., None], where.clip(0, [width - 1, height - 1]), UNSEEN)
+        self._size, self._where = (height, width), where.astype(np.float32)
+
+    def __call__(self, image: Image) -> Image:
+        return np.asarray(cv2.remap(_shrink(image, self._size), self._where, None, cv2.INTER_LINEAR))
 
 
 def _finite(points: Points) -> NDArray[np.float32]:

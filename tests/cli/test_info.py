@@ -101,3 +101,18 @@ def test_the_manual(tmp_path, monkeypatch, capsys):
     assert str(clip.times_us[0]) in capsys.readouterr().out
     for name in RecordingOptions.model_fields:
         assert f"`--{name.removesuffix('_s').replace('_', '-')}" in MANUAL()
+
+
+def test_a_missing_image_is_a_problem(tmp_path, info):
+    clip = clips.make_clip(12)
+    (clips.write_pair_files(tmp_path, clip) / "images_corrected/000007.png").unlink()
+    found = info(tmp_path)
+    assert found["last_frame_us"] == clip.times_us[-1]
+    assert "missing at 1 of 10 intervals" in "".join(found["problems"])
+    assert "after 000006.png" in found["notes"][0]
+
+
+def test_a_start_after_the_last_event(tmp_path, capsys):
+    writers.write_npz(tmp_path / "a.npz", clips.make_clip().events)
+    assert main(["info", str(tmp_path / "a.npz"), "--start", "9"]) == 2
+    assert "between --start and --end" in capsys.readouterr().err

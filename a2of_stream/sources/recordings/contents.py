@@ -4,9 +4,10 @@ A format hands over its numbers as they are stored. `Recording` sees to units, p
 """
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,6 +19,7 @@ from a2of_stream.records import MAX_SIDE_PX, Break, EventBatch, EventLoss, Trigg
 from a2of_stream.sources.recordings.options import RecordingOptions, Unit
 
 BATCH_EVENTS = 1 << 16
+MAX_LISTED = 12
 Array = NDArray[Any]
 Choice = TypeVar("Choice")
 
@@ -138,9 +140,17 @@ def checked_size(height: int, width: int, origin: object) -> tuple[int, int]:
     return int(height), int(width)
 
 
+def listed(names: Iterable[str]) -> str:
+    """For a message."""
+    first = list(islice(names, MAX_LISTED + 1))
+    if len(first) > MAX_LISTED:
+        first[-1] = "…"
+    return ", ".join(first) or "none"
+
+
 def choose(choices: Mapping[str, Choice], wanted: str | None, what: str, flag: str, path: Path) -> Choice | None:
     """The one that the user named, or the only one."""
-    names = ", ".join(sorted(choices)) or "none"
+    names = listed(sorted(choices))
     if wanted is None:
         if len(choices) > 1:
             raise InputError(f"{path} has several {what}s ({names}): choose one with {flag}")

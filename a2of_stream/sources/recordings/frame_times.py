@@ -1,9 +1,11 @@
 """Times for the frames of an image folder or a video: from stamps, triggers, the video or the event files."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -20,13 +22,15 @@ from a2of_stream.sources.recordings.contents import (
     Untimed,
     choose,
 )
-from a2of_stream.sources.recordings.images import file_number
 from a2of_stream.sources.recordings.inference import UNIT_NAMES, stamp_unit
 from a2of_stream.sources.recordings.normalise import US_PER, to_us
+from a2of_stream.sources.recordings.numbering import MAX_JITTER, file_number, regular_positions, sequence_positions
 from a2of_stream.sources.recordings.options import Unit
 from a2of_stream.sources.recordings.pulses import exposure_middles, fill_gaps, read_edges
 from a2of_stream.sources.recordings.stamps import read_stamps
 
+BOUNDARIES_AT_EACH_END = 5
+MIN_AGREEMENT = 0.7  # the share of them that must give one pairing
 Times = dict[int, int]  # by the frame's index; a frame that is not in it is left out
 
 
@@ -37,6 +41,8 @@ def timed(track: FrameTrack, events: EventTrack | None, path: Path, reading: Rea
             return track
         track = _without_times(track)
     assert track.untimed and track.count is not None
+    if not track.count:
+        return FrameTrack(lambda: iter(()), 0)
     times = dict(sorted(_Timing(track.count, track.untimed, events, path, reading).times().items()))
     all_us = np.array(list(times.values()), np.int64)
     if (np.diff(all_us) < 0).any():
@@ -73,11 +79,23 @@ class _Timing:
     path: Path
     reading: Reading
 
+    @cached_property
+    def _numbered(self) -> Array:
+        """Each frame's place by its file's number, which skips the images that are missing."""
+        return sequence_positions(self.untimed.names) if self.untimed.names else np.arange(self.count)
+
+    @cached_property
+    def _taken(self) -> Array:
+        """Each frame's place among all that the camera took, as far as the numbers or a video's own times show."""
+        if self.untimed.video_us is None:
+            return self._numbered
+        return regular_positions(self.untimed.video_us, MAX_JITTER)
+
     def times(self) -> Times:
         options, details = self.reading.options, self.reading.details
         if options.frame_rate:
             details["frame times"] = "from --frame-rate"
-            return {index: round(index * 1e6 / options.frame_rate) for index in range(self.count)}
+            return dict(enumerate(np.rint(self._numbered * 1e6 / options.frame_rate).astype(np.int64).tolist()))
         sources = {"stamps": self._from_stamps, "triggers": self._from_triggers, "video": self._from_video}
         if options.frame_times:
             if (times := sources[options.frame_times]()) is None:
@@ -106,8 +124,11 @@ class _Timing:
                     f"{file} lists {len(stamps.times_us)} images, and {len(times)} of the {self.count} found"
                 )
             return times
-        skip = None if len(stamps.times_us) == self.count else self._skip_by_event_files(stamps.times_us, stamps.unit)
-        return self._in_turn(stamps.times_us, f"stamps in {file}", skip)
+        pairing = None
+        if not len(stamps.times_us) == self.count == self._taken[-1] + 1:
+            pairing = self._pairing_by_event_files(stamps.times_us, stamps.unit)
+        positions, skip = pairing or (self._positions(stamps.times_us), None)
+        return self._paired(stamps.times_us, positions, f"stamps in {file}", skip)
 
     def _from_triggers(self) -> Times | None:
         if not (self.events and self.events.has_triggers):
@@ -117,11 +138,18 @@ class _Timing:
         if edges is None or (len(edges.t_us) <= 2 < self.count and not self.reading.options.frame_times):
             return None
         self.reading.details["frame times"] = "from the triggers"
-        times_us = exposure_middles(edges, self.count, file, self.reading)
-        if len(times_us) < self.count and (filled_us := fill_gaps(times_us, self.count)) is not None:
-            self.reading.note(f"{file}: {self.count - len(times_us)} lost trigger pulses were put back in their gaps")
-            times_us = filled_us
-        return self._in_turn(times_us, f"trigger pulses in {file}", 0 if cut and len(times_us) < self.count else None)
+        taken = int(self._taken[-1]) + 1
+        times_us = exposure_middles(edges, (self.count, taken), file, self.reading)
+        if len(times_us) != self.count:
+            for count in taken, self.count:
+                if len(times_us) < count and (filled_us := fill_gaps(times_us, count)) is not None:
+                    self.reading.note(
+                        f"{file}: {count - len(times_us)} lost trigger pulses were put back in their gaps"
+                    )
+                    times_us = filled_us
+                    break
+        skip = 0 if cut and len(times_us) < self.count else None
+        return self._paired(times_us, self._positions(times_us), f"trigger pulses in {file}", skip)
 
     def _from_video(self) -> Times | None:
         if self.untimed.video_us is None:
@@ -141,67 +169,93 @@ class _Timing:
         return dict(enumerate(to_us(stamps, unit, self.path).tolist()))
 
     def _from_event_files(self) -> Times | None:
-        known = self._boundaries(self.count)
+        known = dict(self._boundaries(range(self.count)))
         if len(known) < 2:
             return None
-        indices, stored = np.array(list(known)), np.array(list(known.values()))
-        unit = self.reading.options.time_unit or stamp_unit(stored, self.path, "us")
+        options = self.reading.options
+        positions, stored = self._numbered[list(known)], np.array(list(known.values()))
+        unit = options.time_unit or options.stamp_unit or (self.events and self.events.unit)
+        known_us = to_us(stored, unit or stamp_unit(stored, self.path, "us"), self.path)
         self.reading.details["frame times"] = "from the event files"
         self.reading.note(f"{self.path} has no stamp file, so its frames are timed by where the event files meet")
-        inside = np.arange(indices[0], indices[-1] + 1)
-        times_us = to_us(np.interp(inside, indices, stored), unit, self.path).tolist()
-        times = dict(zip(inside.tolist(), times_us))
-        step_us = round(float(np.median(np.diff(times_us))))
-        for end, side in (int(indices[0]), -1), (int(indices[-1]), 1):
-            if 0 <= end + side < self.count:
-                times[end + side] = times[end] + side * step_us
-        return times
+        # The frame just beyond each end is one usual period away.
+        period_us = round(float(np.median(np.diff(known_us) / np.diff(positions))))
+        positions = np.concatenate([positions[:1] - 1, positions, positions[-1:] + 1])
+        known_us = np.concatenate([known_us[:1] - period_us, known_us, known_us[-1:] + period_us])
+        inside = np.flatnonzero((self._numbered >= positions[0]) & (self._numbered <= positions[-1]))
+        times_us = np.rint(np.interp(self._numbered[inside], positions, known_us)).astype(np.int64)
+        return dict(zip(inside.tolist(), times_us.tolist()))
 
-    def _boundaries(self, limit: int) -> dict[int, float]:
-        """By the frame's index, the time at which its event files meet."""
-        known: dict[int, float] = {}
-        for index, name in enumerate(self.untimed.names):
-            if self.events and self.events.boundary and (number := file_number(name)) is not None:
-                if np.isfinite(t := self.events.boundary(number)):
-                    known[index] = t
-                if len(known) == limit:
-                    break
-        return known
+    def _boundaries(self, indices: Iterable[int]) -> Iterator[tuple[int, float]]:
+        """Each frame's index, and the stored time at which its event files meet."""
+        if not (self.events and self.events.boundary and self.untimed.names):
+            return
+        for index in indices:
+            number = file_number(self.untimed.names[index])
+            if number is not None and np.isfinite(t := self.events.boundary(number)):
+                yield index, t
 
-    def _skip_by_event_files(self, stamps_us: Array, unit: Unit) -> int | None:
-        """Which stamp is the first image's, if the event files agree on it."""
-        known = self._boundaries(9)
+    def _pairing_by_event_files(self, stamps_us: Array, unit: Unit) -> tuple[Array, int] | None:
+        """The frames' positions and the number of stamps before the first, if the event files agree on them."""
+        known = dict(islice(self._boundaries(range(self.count)), BOUNDARIES_AT_EACH_END))
+        known |= islice(self._boundaries(reversed(range(self.count))), BOUNDARIES_AT_EACH_END)
         if not known or len(stamps_us) < 2:
             return None
+        indices, stored = np.array(list(known)), np.array(list(known.values()))
         for us in (US_PER[unit], *US_PER.values()):
-            misses_us = np.abs(stamps_us - np.array(list(known.values()))[:, None] * us)
-            near = misses_us.min(1) < 0.4 * np.median(np.diff(stamps_us))
-            skips = (misses_us.argmin(1) - np.array(list(known)))[near].tolist()
-            if len(skips) >= min(2, len(known)) and skips.count(skip := int(np.median(skips))) > 0.7 * len(skips):
-                return skip
+            errors_us = np.abs(stamps_us - stored[:, None] * us)
+            near = errors_us.min(1) < 0.4 * np.median(np.diff(stamps_us))
+            if np.count_nonzero(near) < min(2, len(known)):
+                continue
+            best_votes, best = MIN_AGREEMENT * int(np.count_nonzero(near)), None
+            for positions in self._taken, np.arange(self.count):
+                skips = (errors_us.argmin(1) - positions[indices])[near]
+                skip = int(np.median(skips))
+                if (votes := int(np.count_nonzero(skips == skip))) > best_votes:
+                    best_votes, best = votes, (positions, skip)
+            if best:
+                return best
         return None
 
-    def _in_turn(self, times_us: Array, what: str, skip: int | None) -> Times:
+    def _positions(self, times_us: Array) -> Array:
+        """Which time is each frame's, counted from the first frame's. A missing frame may have one too."""
+        in_turn = np.arange(self.count)
+        if len(times_us) == self.count:
+            return in_turn
+        # Times that have the frames' first gap were saved only for the frames that exist.
+        gaps = np.flatnonzero(np.diff(self._taken) > 1) + (self.reading.options.skip_stamps or 0)
+        steps_us = np.diff(times_us)
+        if len(gaps) and 0 <= gaps[0] < len(steps_us) and steps_us[gaps[0]] > 1.5 * np.median(steps_us):
+            return in_turn
+        return self._taken
+
+    def _paired(self, times_us: Array, positions: Array, what: str, skip: int | None) -> Times:
         """`skip` is how many times precede the first frame, where something other than the user tells that."""
-        surplus = len(times_us) - self.count
+        missing = int(positions[-1]) + 1 - self.count
+        surplus = len(times_us) - self.count - missing
         if self.reading.options.skip_stamps is not None:
             skip = self.reading.options.skip_stamps
         elif skip is None and surplus and not (self.untimed.cut and surplus > 0):
             other = ", or --frame-times video" if self.untimed.video_us is not None else ""
             raise InputError(
-                f"there are {self.count} frames in {self.path} but {len(times_us)} {what}, so it is open which belong "
-                f"together: give --skip-stamps 0 if both begin together, --skip-stamps {surplus} if they end together"
+                f"there are {self.count} frames in {self.path} but {len(times_us)} {what}, so their pairing is "
+                f"ambiguous: give --skip-stamps 0 if both begin together, --skip-stamps {surplus} if they end together"
                 + other
             )
-        times = {
-            at - (skip or 0): t_us for at, t_us in enumerate(times_us.tolist()) if 0 <= at - (skip or 0) < self.count
-        }
+        places = (position + (skip or 0) for position in positions.tolist())
+        times = {index: int(times_us[place]) for index, place in enumerate(places) if 0 <= place < len(times_us)}
         if not times:
             raise InputError(f"--skip-stamps {skip} leaves no frame with one of the {len(times_us)} {what}")
+        if missing:
+            before = int(np.argmax(np.diff(positions) > 1))
+            name = self.untimed.names[before] if self.untimed.names else f"frame {before + 1}"
+            self.reading.note(
+                f"{self.path}: the times of missing frames are skipped ({missing}, the first after {name})"
+            )
         if surplus or skip:
             first = min(times)
             self.reading.note(
                 f"there are {self.count} frames and {len(times_us)} {what}: {len(times)} are paired, "
-                f"beginning with frame {first + 1} and time {first + (skip or 0) + 1}"
+                f"beginning with frame {first + 1} and time {positions[first] + (skip or 0) + 1}"
             )
         return times

@@ -37,11 +37,6 @@ def _natural_key(path: Path) -> list[str | float]:
     return [int(part) if index % 2 else part.lower() for index, part in enumerate(re.split("([0-9]+)", path.stem))]
 
 
-def file_number(name: str) -> int | None:
-    digits = re.findall("[0-9]+", name.rpartition(".")[0])
-    return int(digits[-1]) if digits else None
-
-
 def image_track(paths: list[Path], stamp_files: list[Path]) -> FrameTrack:
     def frames() -> Iterator[StoredFrame]:
         return (StoredFrame(index, partial(_load, path)) for index, path in enumerate(paths))

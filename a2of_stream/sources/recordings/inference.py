@@ -1,6 +1,8 @@
 """What a file does not state is inferred from its numbers. Where they are ambiguous, the error names a flag."""
 
 import re
+from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,8 @@ UNIT_NAMES: dict[Unit, str] = {"s": "seconds", "ms": "milliseconds", "us": "micr
 FRAME_INTERVAL_US = (1_900, 550_000)  # 2 to 500 frames/s: a range narrow enough to fit one unit at most
 EVENTS_PER_S = (100, 2e9)
 SENSORS = [(128, 128), (180, 240), (260, 346), (240, 304), (320, 320), (480, 640), (720, 1280), (800, 1280)]
+ORDER_SAMPLE_ROWS = 2000
+_FILLER_WORDS = ("e", "ev", "evs", "event", "events", "dvs", "pixel", "pos", "position")
 COORDINATE_SCALES = (1, 32, 128)
 _UNIT_WORDS: dict[Unit, str] = {
     "s": "s|sec(ond)?s?",
@@ -26,6 +30,7 @@ _COLUMN_WORDS = {
     "t": "ts?|times?|(time)?stamps?",
     "x": "xs?|col(umn)?",
     "y": "ys?|row",
+    "xy": "xys?",
     "p": "ps?|pols?|polarit(y|ies)|on|sign",
 }
 
@@ -43,42 +48,60 @@ def words(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
+@lru_cache(1024)
 def named_column(name: str) -> str | None:
-    """Which of t, x, y and p a name means."""
-    parts = [word for word in words(name) if word not in ("event", "events", "e", "pixel", "pos", "position")]
-    return next(
-        (column for column, pattern in _COLUMN_WORDS.items() if parts and re.fullmatch(pattern, parts[0])), None
-    )
+    """Which of t, x, y, xy and p a name means. `section_event_x` is x, but `start_time` is no event's."""
+    parts = words(name)
+    if "event" in parts[:-1]:
+        parts = parts[parts.index("event") :]
+    first = next((word for word in parts if word not in _FILLER_WORDS), "")
+    return next((column for column, pattern in _COLUMN_WORDS.items() if re.fullmatch(pattern, first)), None)
 
 
-def column_order(rows: Array, names: list[str], given: str | None, path: Path) -> list[int]:
-    """Where t, x, y and p are in a table, from the columns' names and, for those without, their first rows."""
+def column_order(
+    rows: Array, names: list[str], given: str | None, path: Path, last_rows: Callable[[], Array] | None = None
+) -> list[int]:
+    """Where t, x, y and p are in a table, from the columns' names, or else its first rows, or else its last too."""
     count = rows.shape[1]
     if given:
         if len(given) > count:
             raise InputError(f"--columns names {len(given)} columns, and {path} has {count}")
         return [given.index(column) for column in "txyp"]
     meanings = [named_column(name) for name in names]
-    found = {column: meanings.index(column) for column in "txyp" if meanings.count(column) == 1}
-    if count == 4:
-        rows = rows.astype(np.float64)
-        binary = np.isin(rows, (-1, 0, 1)).all(0)
-        rising = (np.diff(rows, axis=0) >= 0).sum(0) >= 0.99 * (len(rows) - 1)
-        fractional, large = (rows != np.floor(rows)).any(0), rows.max(0) > MAX_SIDE_PX
-        for column, tests in ("p", [binary]), ("t", [large, rising, rising & fractional]):
-            for test in tests:
-                fitting = [index for index in np.flatnonzero(test).tolist() if index not in found.values()]
-                if len(fitting) == 1:
-                    found.setdefault(column, fitting[0])
-        if "t" in found and "p" in found:
-            free = [index for index in range(4) if index not in found.values()]
-            found |= dict(zip([column for column in "xy" if column not in found], free))
+    named = {column: meanings.index(column) for column in "txyp" if meanings.count(column) == 1}
+    found = named
+    if count == 4 and len(named) < 4:
+        found = _columns_by_value(rows, named)
+        if len(found) < 4 and last_rows:
+            found = _columns_by_value(np.concatenate([rows, last_rows()]), named)
     if len(found) < 4:
         raise InputError(
             f"{path}: neither names nor values tell which of its {count} columns are the time, x, y and polarity: "
             "give their order with --columns, such as t,x,y,p (_ skips a column)"
         )
     return [found[column] for column in "txyp"]
+
+
+def _columns_by_value(rows: Array, named: dict[str, int]) -> dict[str, int]:
+    rows, found = rows.astype(np.float64), dict(named)
+    binary = np.isin(rows, (-1, 0, 1)).all(0)
+    rising = (np.diff(rows, axis=0) >= 0).sum(0) >= 0.99 * (len(rows) - 1)
+    fractional = (rows != np.floor(rows)).any(0)
+    large = rows.max(0) > MAX_SIDE_PX
+    for column, test in ("p", binary), ("t", large), ("t", rising), ("t", rising & fractional):
+        fitting = [index for index in np.flatnonzero(test).tolist() if index not in found.values()]
+        if len(fitting) == 1:
+            found.setdefault(column, fitting[0])
+    if "t" in found and "p" in found:
+        free = [index for index in range(4) if index not in found.values()]
+        found |= dict(zip([column for column in "xy" if column not in found], free))
+    return found
+
+
+def order_text(order: list[int]) -> str:
+    """As `--columns` gives it, such as _xypt."""
+    letters = dict(zip(order, "txyp"))
+    return "".join(letters.get(index, "_") for index in range(max(order) + 1))
 
 
 def _unix_unit(t: float) -> Unit | None:

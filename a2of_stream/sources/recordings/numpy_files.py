@@ -1,10 +1,7 @@
-"""Events in .npy and .npz files: named arrays, named fields or a table. Nothing is unpickled or loaded whole."""
+"""Events in .npy and .npz files, and folders with an .npy file for each array. Nothing is unpickled or loaded whole."""
 
-import math
 import tokenize
-import zipfile
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -14,119 +11,140 @@ import numpy as np
 from numpy.lib import format as npy
 
 from a2of_stream.errors import InputError
-from a2of_stream.sources.recordings.contents import Array, Columns, Contents, Damaged, Reading, damage
-from a2of_stream.sources.recordings.inference import column_order, named_column, named_unit
-from a2of_stream.sources.recordings.tables import table_track
+from a2of_stream.sources.recordings import archives
+from a2of_stream.sources.recordings.array_events import find_events
+from a2of_stream.sources.recordings.array_frames import find_frames, frame_track
+from a2of_stream.sources.recordings.contents import Array, Contents, EventTrack, FrameTrack, Reading, damage
+from a2of_stream.sources.recordings.images import numbered_files
+from a2of_stream.sources.recordings.inference import named_column, named_unit, words
+from a2of_stream.sources.recordings.options import RecordingOptions
+from a2of_stream.sources.recordings.tables import Rows
 
-MAX_ROW_BYTES = 256
-_ERRORS = (
-    OSError,
-    ValueError,
-    EOFError,
-    RuntimeError,
-    SyntaxError,
-    TypeError,
-    zipfile.BadZipFile,
-    zlib.error,
-    tokenize.TokenError,
-)
+MAX_ARRAYS = 256
+MAX_ITEM_BYTES = 256
+_ERRORS = (*archives.ERRORS, SyntaxError, TypeError, OverflowError, tokenize.TokenError)
 
 
-class _Stored:
-    """One array in an open file."""
+class _NpyArray:
+    """An array of one or two axes that is read in slices, even from a zip file."""
 
-    def __init__(self, file: IO[bytes], path: Path) -> None:
-        self.file, self.path = file, path
+    def __init__(self, open_file: Callable[[], IO[bytes]], path: Path) -> None:
+        self._open_file, self._path = open_file, path
+        file = open_file()
+        self._files = {0: file}  # one for each column, since a compressed member cannot seek back
         read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-        shape, self.by_column, self.dtype = read_header(file)
-        self.start = file.tell()
-        kinds = {self.dtype[name].kind for name in self.dtype.names} if self.dtype.names else {self.dtype.kind}
-        if not kinds <= set("biuf"):
-            raise InputError(f"{path} holds {self.dtype}, not numbers; pickled objects are never loaded")
-        if len(shape) == 2 and 0 < shape[0] <= 4 < shape[1]:
-            shape, self.by_column = shape[::-1], not self.by_column
-        self.count, self.width = shape[0] if shape else 1, math.prod(shape[1:])
-        if len(shape) > 2 or min(shape, default=0) < 0 or self.width * self.dtype.itemsize > MAX_ROW_BYTES:
-            raise InputError(f"{path} holds an array of shape {shape}, which is not a list of events")
+        self.shape, self._fortran_order, self.dtype = read_header(file)
+        self._data_start = file.tell()
+        if min(self.shape, default=0) < 0:
+            raise ValueError("an array has a negative length")
 
-    def rows(self, start: int, stop: int) -> Array:
-        return self._items(start * self.width, (stop - start) * self.width).reshape(stop - start, self.width)
+    def __getitem__(self, key: slice | tuple[slice, slice]) -> Array:
+        """`[start:stop]` or `[:, start:stop]`."""
+        if self.dtype.hasobject or self.dtype.itemsize > MAX_ITEM_BYTES:
+            raise InputError(f"{self._path} holds {self.dtype}, not numbers; pickled objects are never loaded")
+        axis, part = (1, key[1]) if isinstance(key, tuple) else (0, key)
+        length = self.shape[axis]
+        start, stop, _ = part.indices(length)
+        if len(self.shape) == 1:
+            return self._items(0, start, stop - start)
+        width = self.shape[1 - axis]
+        if axis == int(self._fortran_order):  # the slice is contiguous in the file
+            rows = self._items(0, start * width, (stop - start) * width).reshape(-1, width)
+        else:
+            rows = np.stack([self._items(index, index * length + start, stop - start) for index in range(width)]).T
+        return rows.T if axis else rows
 
-    def column(self, index: int, start: int, stop: int) -> Array:
-        return self._items(index * self.count + start, stop - start)
+    def _items(self, column: int, start: int, count: int) -> Array:
+        with damage(self._path, *_ERRORS):
+            if column not in self._files:
+                self._files[column] = self._open_file()
+            file = self._files[column]
+            offset = self._data_start + start * self.dtype.itemsize
+            if file.tell() != offset:
+                file.seek(offset)
+            return np.frombuffer(file.read(count * self.dtype.itemsize), self.dtype, count)
 
-    def _items(self, start: int, count: int) -> Array:
-        with damage(self.path, OverflowError, *_ERRORS):
-            if self.file.tell() != (offset := self.start + start * self.dtype.itemsize):
-                self.file.seek(offset)
-            return np.frombuffer(self.file.read(count * self.dtype.itemsize), self.dtype, count)
 
-
-class EventFile:
-    """Call it for rows. `names` are those of t, x, y and p, if they have any."""
-
-    def __init__(self, path: Path, columns: str | None, stack: ExitStack) -> None:
-        self.path, self.stack = path, stack
-        with damage(path, *_ERRORS):
-            self.archive = stack.enter_context(zipfile.ZipFile(path)) if path.suffix.lower() == ".npz" else None
-            members = self.archive.namelist() if self.archive else [""]
-            named = {named_column(name.removesuffix(".npy")): name for name in members}
-            if set("txyp") <= named.keys():
-                self.names = [named[column].removesuffix(".npy") for column in "txyp"]
-                self.arrays = [self._open(named[column]) for column in "txyp"]
-                if len({(array.count, array.width) for array in self.arrays}) > 1 or self.arrays[0].width > 1:
-                    raise Damaged(f"{path}: its arrays {', '.join(self.names)} are not lists of one length")
-                self.order = [0] * 4
-            elif len(members) == 1 or "events.npy" in members:
-                self._open_table("events.npy" if len(members) > 1 else members[0], columns)
-            else:
-                held = ", ".join(name.removesuffix(".npy") for name in members[:12]) or "nothing"
-                raise InputError(f"{path} holds {held}; arrays named t, x, y and p, or one named events, are needed")
-        self.count = self.arrays[0].count
-
-    def _open(self, member: str) -> _Stored:
-        file = self.archive.open(member) if self.archive else self.path.open("rb")
-        if isinstance(file, zipfile.ZipExtFile):
-            file.MAX_SEEK_READ = 1 << 18  # a member seeks by reading, 16 MiB at a time
-        return _Stored(self.stack.enter_context(file), self.path)
-
-    def _open_table(self, member: str, columns: str | None) -> None:
-        table = self._open(member)
-        fields = list(table.dtype.names or ())
-        self.arrays, self.order, self.names = [table], [0, 1, 2, 3], [""] * 4
-        if table.count:
-            if len(fields or range(table.width)) < 4:
-                raise InputError(f"{self.path} holds fewer than the four columns t, x, y and p")
-            first = np.stack(self._columns(table, 0, min(table.count, 2000)), 1)
-            self.order = column_order(first, fields, columns, self.path)
-            self.names = [fields[index] for index in self.order] if fields else self.names
-        if table.by_column and table.width > 1:  # a handle each, since a compressed member cannot seek back
-            self.arrays = [self._open(member) for _ in range(4)]
-
-    @staticmethod
-    def _columns(table: _Stored, start: int, stop: int) -> list[Array]:
-        if table.by_column and table.width > 1:
-            return [table.column(index, start, stop) for index in range(table.width)]
-        rows = table.rows(start, stop)
-        return [rows[name][:, 0] for name in rows.dtype.names] if rows.dtype.names else list(rows.T)
-
-    def __call__(self, start: int, stop: int) -> Columns:
-        if len(self.arrays) > 1:
-            return Columns(*(array.column(index, start, stop) for array, index in zip(self.arrays, self.order)))
-        columns = self._columns(self.arrays[0], start, stop)
-        return Columns(*(columns[index] for index in self.order))
+def array_files(folder: Path) -> dict[str, Path]:
+    """The .npy files whose names say that they hold events, images or times."""
+    telling = {"event", "events", "image", "images", "frame", "frames"}
+    files = numbered_files(folder, (".npy",))
+    named = [file for file in files if named_column(file.stem) or telling & set(words(file.stem))]
+    return {file.stem.lower(): file for file in named if not file.stem[-1].isdigit()}
 
 
 @contextmanager
-def open_events(path: Path, columns: str | None) -> Iterator[EventFile]:
+def _open_arrays(path: Path) -> Iterator[dict[str, _NpyArray]]:
     with ExitStack() as stack:
-        yield EventFile(path, columns, stack)
+        openers: dict[str, Callable[[], IO[bytes]]]
+        with damage(path, *_ERRORS):
+            if path.is_dir():
+                openers = {name: partial(_open_plain, file) for name, file in array_files(path).items()}
+            elif _is_zip(path):
+                archive = stack.enter_context(archives.open_zip(path))
+                names = [name for name in archives.members(archive) if name.lower().endswith(".npy")]
+                openers = {Path(name).stem: partial(archives.open_member, archive, name, path) for name in names}
+            else:
+                openers = {"": partial(_open_plain, path)}
+            if len(openers) > MAX_ARRAYS:
+                raise InputError(f"{path} holds more than the limit of {MAX_ARRAYS} arrays")
+
+            def open_until_exit(name: str) -> IO[bytes]:
+                return stack.enter_context(openers[name]())
+
+            arrays = {name: _NpyArray(partial(open_until_exit, name), path) for name in openers}
+        if arrays and all(array.dtype.hasobject for array in arrays.values()):
+            raise InputError(f"{path} holds pickled objects, which are never loaded: save plain arrays")
+        yield arrays
+
+
+def _open_plain(path: Path) -> IO[bytes]:
+    return path.open("rb")
+
+
+def _is_zip(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(npy.MAGIC_PREFIX)) != npy.MAGIC_PREFIX and path.suffix.lower() != ".npy"
+
+
+@contextmanager
+def open_track(path: Path, options: RecordingOptions) -> Iterator[EventTrack]:
+    """A track that reads from files which stay open until the context ends."""
+    with _open_arrays(path) as arrays:
+        yield find_events(arrays, options.columns, path).track(options)
 
 
 def read(path: Path, reading: Reading) -> Contents:
-    with open_events(path, reading.options.columns) as file:
-        track = table_track(partial(open_events, path, reading.options.columns), file.count)
-        track.unit = reading.options.time_unit or named_unit(file.names[0])
-        if file.archive:
-            track.seek = None
-    return Contents(events=track)
+    with _open_arrays(path) as arrays:
+        found = find_events(arrays, reading.options.columns, path)
+        events = found.track(reading.options, partial(_open_rows, path, found.columns))
+        if not path.is_dir():
+            if _is_zip(path):
+                events.seek = None
+            return Contents(events=events)
+        frames = _frames(path, arrays, found.array_name, reading) if reading.wants_frames else None
+    return Contents(frames, events)
+
+
+@contextmanager
+def _open_rows(path: Path, columns: str | None) -> Iterator[Rows]:
+    with _open_arrays(path) as arrays:
+        yield find_events(arrays, columns, path).rows
+
+
+def _frames(folder: Path, arrays: dict[str, _NpyArray], event_times: str, reading: Reading) -> FrameTrack | None:
+    found = find_frames(arrays, folder, event_times)
+    if found is None:
+        return None
+    files = array_files(folder)
+    stamps, unit = None, reading.options.stamp_unit
+    if found.stamps:
+        with damage(files[found.stamps], *_ERRORS):
+            stamps = np.array(np.load(files[found.stamps], mmap_mode="r"), np.float64)
+        unit = unit or named_unit(found.stamps)
+
+    def load(index: int) -> Array:
+        with damage(files[found.images], *_ERRORS):  # mapped anew, so that the frames that were read leave memory
+            return np.array(np.load(files[found.images], mmap_mode="r")[index])
+
+    return frame_track(load, arrays[found.images].shape[0], stamps, unit, folder)

@@ -6,6 +6,7 @@ import numpy as np
 
 from a2of_stream.errors import InputError
 from a2of_stream.sources.recordings.contents import Array, Damaged, Edges, EventTrack, Reading
+from a2of_stream.sources.recordings.numbering import MAX_JITTER, regular_positions
 
 MAX_EDGES = 1 << 24
 
@@ -26,14 +27,19 @@ def read_edges(track: EventTrack, path: Path, reading: Reading) -> tuple[Edges |
     t_us, rising, channels = map(np.concatenate, zip(*parts))
     channel = track.trigger_channel if reading.options.trigger_channel is None else reading.options.trigger_channel
     present = np.unique(channels).tolist()
-    if len(present) > 1 if channel is None else channel not in present and reading.options.trigger_channel is not None:
+    ambiguous = channel is None and len(present) > 1
+    absent = reading.options.trigger_channel is not None and channel not in present
+    if ambiguous or absent:
         raise InputError(f"{path} has triggers on the channels {present}: choose one with --trigger-channel")
     keep = np.flatnonzero(channels == (present[0] if channel is None else channel))
     keep = keep[np.argsort(t_us[keep], kind="stable")]
-    return Edges(t_us[keep].astype(np.int64), rising[keep] > 0, channels[keep]) if len(keep) else None, cut
+    if not len(keep):
+        return None, cut
+    return Edges(t_us[keep].astype(np.int64), rising[keep] > 0, channels[keep]), cut
 
 
-def exposure_middles(edges: Edges, frame_count: int, path: Path, reading: Reading) -> Array:
+def exposure_middles(edges: Edges, frame_counts: tuple[int, ...], path: Path, reading: Reading) -> Array:
+    """`frame_counts` are the numbers of pulses that would fit the frames."""
     t_us, rising, _ = edges
     if rising.all() or not rising.any():
         reading.note(
@@ -41,7 +47,7 @@ def exposure_middles(edges: Edges, frame_count: int, path: Path, reading: Readin
             "if it is the start, give half the exposure as --time-offset-us"
         )
         return t_us
-    starts_rising = _starts_rising(edges, frame_count, path, reading)
+    starts_rising = _starts_rising(edges, frame_counts, path, reading)
     reading.details["exposures start at"] = "rising edges" if starts_rising else "falling edges"
     is_start = rising == starts_rising
     whole = np.flatnonzero(is_start[:-1] & ~is_start[1:])
@@ -53,19 +59,19 @@ def exposure_middles(edges: Edges, frame_count: int, path: Path, reading: Readin
     lone = np.setdiff1d(np.arange(1, len(t_us) - 1), np.concatenate([whole, whole + 1]))
     lone_us = t_us[lone] + np.where(is_start[lone], 1, -1) * int(width_us // 2)
     middles_us = np.sort(np.concatenate([middles_us, lone_us]))
-    if len(middles_us) > max(2, frame_count):  # a bouncing line doubles a pulse
+    if len(middles_us) > max(2, *frame_counts):  # a bouncing line doubles a pulse
         steps_us = np.diff(middles_us)
         middles_us = middles_us[np.append(True, steps_us > 0.1 * np.quantile(steps_us, 0.75))]
     return middles_us
 
 
-def _starts_rising(edges: Edges, frame_count: int, path: Path, reading: Reading) -> bool:
+def _starts_rising(edges: Edges, frame_counts: tuple[int, ...], path: Path, reading: Reading) -> bool:
     """An EVK4 inverts its input, and a camera may invert its output, so the file has to tell."""
     if reading.options.trigger_edge:
         return reading.options.trigger_edge == "rising"
     t_us, rising, _ = edges
     ups, downs = np.flatnonzero(rising[:-1] & ~rising[1:]), np.flatnonzero(~rising[:-1] & rising[1:])
-    if rising[0] != rising[-1] and len(ups if rising[0] else downs) == frame_count:
+    if rising[0] != rising[-1] and len(ups if rising[0] else downs) in frame_counts:
         return bool(rising[0])  # the line idled before the first frame and after the last
     if not len(ups) or not len(downs):
         return bool(len(ups))
@@ -81,11 +87,9 @@ def _starts_rising(edges: Edges, frame_count: int, path: Path, reading: Reading)
 
 def fill_gaps(times_us: Array, count: int) -> Array | None:
     """The times with lost pulses put back, if that makes them just `count`."""
-    steps_us = np.diff(times_us)
-    if len(steps_us) < 3 or np.median(steps_us) <= 0:
+    if len(times_us) < 4:
         return None
-    periods = steps_us / np.median(steps_us)
-    places = np.append(0, np.cumsum(np.rint(periods)))
-    if places[-1] + 1 != count or np.abs(periods - np.rint(periods)).max() > 0.2:
+    positions = regular_positions(times_us, MAX_JITTER)
+    if positions[-1] + 1 != count:
         return None
-    return times_us[0] + np.rint(np.interp(np.arange(count), places, times_us - times_us[0])).astype(np.int64)
+    return times_us[0] + np.rint(np.interp(np.arange(count), positions, times_us - times_us[0])).astype(np.int64)

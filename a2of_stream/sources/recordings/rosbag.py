@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,7 +22,9 @@ from a2of_stream.sources.recordings.contents import (
     checked_size,
     choose,
     damage,
+    listed,
 )
+from a2of_stream.sources.recordings.host_stamps import on_trigger_pulses
 from a2of_stream.sources.recordings.ros_messages import Message
 
 _DAVIS_ARRAYS = {"dvs_msgs/EventArray", "dv_ros_msgs/EventArray"}
@@ -29,7 +32,7 @@ _ARRAYS = _DAVIS_ARRAYS | {"prophesee_event_msgs/EventArray"}
 _PACKETS = {"event_camera_msgs/EventPacket", "event_array_msgs/EventArray"}
 _IMAGES = {"sensor_msgs/Image": ros_messages.raw_image, "sensor_msgs/CompressedImage": ros_messages.compressed_image}
 SAME_CLOCK_US = 1_000_000  # a packet stamped within this of its events shows that the host's clock is theirs
-OFFSET_PACKETS = 500  # over which the least delay is taken, few enough to follow the clocks' drift
+OFFSET_PACKETS = 500  # over which the least latency is taken, few enough to follow the clocks' drift
 
 
 def read(path: Path, reading: Reading) -> Contents:
@@ -47,15 +50,20 @@ def read(path: Path, reading: Reading) -> Contents:
     event_topic = topic_of(_ARRAYS | _PACKETS, options.event_topic, "event") if reading.wants_events else None
     image_topic = topic_of(set(_IMAGES), options.image_topic, "image") if reading.wants_frames else None
     if not event_topic and not image_topic:
-        listed = ", ".join(f"{topic} ({kind})" for topic, kind in list(types.items())[:12])
-        raise InputError(f"{path} has no topic of {'events' if reading.wants_events else 'images'}; it has {listed}")
+        held = listed(f"{topic} ({kind})" for topic, kind in types.items())
+        raise InputError(f"{path} has no topic of {'events' if reading.wants_events else 'images'}; it has {held}")
     contents = Contents()
     events = _Events(bag, event_topic, types[event_topic] in _PACKETS) if event_topic else None
     if events:
         contents.events = EventTrack(events.chunks, events.size(), has_triggers=events.packed)
     if image_topic:
-        clock = events if events and events.packed else None
-        contents.frames = FrameTrack(partial(_frames, bag, image_topic, _IMAGES[types[image_topic]], clock, reading))
+        to_image = _IMAGES[types[image_topic]]
+        contents.frames = FrameTrack(
+            partial(_frames, bag, image_topic, to_image, events if events and events.packed else None)
+        )
+        if events and events.packed and _stamped_by_host(bag, image_topic, events):
+            assert contents.events
+            contents.frames = on_trigger_pulses(contents.frames, contents.events, path, reading)
         contents.one_clock = bool(events and _one_davis_driver(events, types[events.topic], image_topic))
     return contents
 
@@ -107,13 +115,13 @@ def _one_davis_driver(events: _Events, event_type: str, image_topic: str) -> boo
     return events.encoding().startswith("libcaer") if events.packed else event_type in _DAVIS_ARRAYS
 
 
-def _delays_us(stamp_us: int, chunks: list[Chunk]) -> list[int]:
+def _latencies_us(stamp_us: int, chunks: list[Chunk]) -> list[int]:
     """A packet is stamped when its first events reach the host."""
     return [stamp_us - int(chunk.t[0]) for chunk in chunks if isinstance(chunk, Columns) and len(chunk.t)][:1]
 
 
 def _frames(
-    bag: Bag, topic: str, to_image: Callable[[Message, Path], Array], events: _Events | None, reading: Reading
+    bag: Bag, topic: str, to_image: Callable[[Message, Path], Array], events: _Events | None
 ) -> Iterator[StoredFrame]:
     """Images are stamped by the host, and EVT3 events by the sensor. The packets' stamps link the two clocks."""
 
@@ -122,27 +130,29 @@ def _frames(
             return to_image(message, bag.path)
 
     with damage(bag.path, *ERRORS):
-        delays_us = deque(_first_delay_us(bag, topic, events) if events else [], OFFSET_PACKETS)
-        decode = events.decoder() if events and delays_us else None
-        if decode and reading.options.frame_times != "triggers":
-            reading.note(
-                f"{bag.path}: the frames are put on the sensor's clock by when they reached the host, which is good "
-                "to a few milliseconds; if the cameras were wired together, give --frame-times triggers"
-            )
-        for found, data in bag.messages(topic, *([events.topic] if events and decode else [])):
+        latencies_us = deque(_first_latency_us(bag, topic, events) if events else [], OFFSET_PACKETS)
+        decode = events.decoder() if events and latencies_us else None
+        topics = [topic, events.topic] if events and decode else [topic]
+        for found, data in bag.messages(*topics):
             if found == topic:
                 message = Message(data, bag.cdr)
-                yield StoredFrame(message.stamp_us - min(delays_us, default=0), partial(load, message))
+                yield StoredFrame(message.stamp_us - min(latencies_us, default=0), partial(load, message))
             elif decode:
-                delays_us.extend(_delays_us(*decode(data)))
+                latencies_us.extend(_latencies_us(*decode(data)))
 
 
-def _first_delay_us(bag: Bag, image_topic: str, events: _Events) -> list[int]:
+def _stamped_by_host(bag: Bag, image_topic: str, events: _Events) -> bool:
+    with suppress(*ERRORS):  # damage is reported when the frames are read
+        return bool(_first_latency_us(bag, image_topic, events))
+    return False
+
+
+def _first_latency_us(bag: Bag, image_topic: str, events: _Events) -> list[int]:
     """Nothing, if the frames are on the events' clock already."""
     decode, image = events.decoder(), next(bag.messages(image_topic), None)
     for _, data in bag.messages(events.topic) if image else ():
         stamp_us, chunks = decode(data)
-        if image and (delay_us := _delays_us(stamp_us, chunks)):
-            on_host = abs(Message(image[1], bag.cdr).stamp_us - stamp_us) < abs(delay_us[0]) / 2
-            return delay_us if on_host and abs(delay_us[0]) > SAME_CLOCK_US else []
+        if image and (latency_us := _latencies_us(stamp_us, chunks)):
+            on_host = abs(Message(image[1], bag.cdr).stamp_us - stamp_us) < abs(latency_us[0]) / 2
+            return latency_us if on_host and abs(latency_us[0]) > SAME_CLOCK_US else []
     return []

@@ -52,7 +52,7 @@ def read_stamps(path: Path, options: RecordingOptions, usual: Unit | None = None
 
 def _rows(path: Path) -> tuple[list[list[str]], list[int], list[str]]:
     """The rows of times, their line numbers and the columns' names."""
-    with text.open_text(path) as file:
+    with damage(path, OSError), text.as_text(path.open("rb")) as file:
         lines = text.read_lines(file, path, MAX_STAMP_BYTES).split("\n")
     filled = {index: line.strip() for index, line in enumerate(lines) if not text.is_blank(line)}
     if not filled:

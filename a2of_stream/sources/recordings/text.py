@@ -1,10 +1,11 @@
 """Lines and fields of text tables, as people and spreadsheets save them."""
 
 import csv
+import io
 import math
 import re
 from pathlib import Path
-from typing import TextIO
+from typing import IO, TextIO
 
 from a2of_stream.errors import InputError
 
@@ -13,11 +14,8 @@ _COMMENT = re.compile(r"%|//|#(?!N/A|[A-Z/0]+[!?])")  # a spreadsheet's #REF! is
 _NUMBER = re.compile(r"[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 
 
-def open_text(path: Path) -> TextIO:
-    try:
-        return path.open(encoding="utf-8-sig", errors="replace")
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
+def as_text(file: IO[bytes]) -> TextIO:
+    return io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace")
 
 
 def read_lines(file: TextIO, path: Path, chars: int) -> str:

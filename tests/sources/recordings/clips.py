@@ -98,7 +98,7 @@ def write_images(folder, clip, name="{:06}.png", stamps="timestamp.txt"):
     return folder
 
 
-def write_video(path, clip, codec="ffv1", **options):
+def write_video(path, clip, codec="ffv1", dropped=(), **options):
     with av.open(str(path), "w", options=options) as container:
         stream = container.add_stream(codec, 25)
         stream.height, stream.width = SIZE
@@ -107,7 +107,8 @@ def write_video(path, clip, codec="ffv1", **options):
         for index, image in enumerate(clip.images):
             frame = av.VideoFrame.from_ndarray(image, "rgb24" if colour else "gray")
             frame.pts, frame.time_base = index, Fraction(1, 25)
-            container.mux(stream.encode(frame))
+            if index not in dropped:
+                container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path
 
@@ -123,6 +124,15 @@ def write_pair_files(folder, clip, layout="hsergb", scale=1, kind=np.float32):
         names = ("t", "p") if hs else ("timestamp", "polarity")
         x, y = ((pixels.astype(int) * scale).astype(kind) for pixels in (x, y))
         np.savez(events / f"{index + hs:06}.npz", x=x, y=y, **dict(zip(names, (t_us.astype(np.uint32), on))))
+    return folder
+
+
+def write_file_per_pair(folder, clip, write, suffix, events="events", stamps="timestamp.txt"):
+    """File n begins at image n. `write` is given its path and the events."""
+    write_images(folder / "images", clip, stamps=stamps)
+    (folder / events).mkdir()
+    for index in range(len(clip.images) - 1):
+        write(folder / events / f"{index:06}{suffix}", clip.between(index))
     return folder
 
 
@@ -306,6 +316,7 @@ def write_bag(
     cameras=("dvs",),
     compression=None,
     image_topic="image_raw",
+    triggers=None,
 ):
     """`host_us` is how far the host's clock is ahead of the sensor's. `clip.images` are stored as they are."""
     ros = 1 if storage == "ros1" else 2
@@ -328,7 +339,7 @@ def write_bag(
         else:
             rows = np.pad(np.ascontiguousarray(pixels).reshape(SIZE[0], -1).view(np.uint8), ((0, 0), (0, 3)))
             frames.append(message("sensor_msgs/msg/Image", t_us, *SIZE, image, 0, rows.shape[1], rows.ravel()))
-    triggers = clip.triggers()
+    triggers = clip.triggers() if triggers is None else triggers
     for start in range(0, len(clip.events), 301):
         part = clip.events[start : start + 301]
         if events == "dvs":

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.io import savemat
 
 from a2of_stream.benchmark import event_writers as writers
 from a2of_stream.errors import InputError
@@ -42,6 +43,7 @@ WRITERS = {
     "dvs.db3": bag_file("sqlite3", "dvs"),
     "cmp.mcap": bag_file("mcap", "libcaer_cmp"),
     "a.npz": lambda path, clip: writers.write_npz(path, clip.events),
+    "a.mat": lambda path, clip: savemat(path, {"TD": dict(zip("txyp", clips.columns(clip.events[:20]))), "note": "a"}),
     "a.aedat4": clips.write_aedat4,
     "a.hdf5": lambda path, clip: clips.write_metavision(path, clip.events, packing=2, chunk=200),
 }
@@ -59,8 +61,8 @@ def open_sample(path):
     return open_recording(path, sensor_size=SIZE if path.suffix == ".aedat" else None)
 
 
-# An .npz has its columns one after another, and this MCAP file is one chunk: no event precedes their cut.
-@pytest.mark.parametrize("name", [name for name in WRITERS if name not in ("a.npz", "cmp.mcap")])
+# An .npz or a .mat has its columns one after another, and this MCAP file is one chunk: no event precedes their cut.
+@pytest.mark.parametrize("name", [name for name in WRITERS if name not in ("a.npz", "a.mat", "cmp.mcap")])
 def test_a_cut_file_gives_what_precedes_the_cut_and_says_so(samples, tmp_path, clip, name):
     data = (samples / name).read_bytes()
     length = len(data) * 3 // 4

@@ -5,10 +5,11 @@ import dataclasses
 import cv2
 import numpy as np
 import pytest
+from scipy.io import savemat
 
 from a2of_stream.benchmark import event_writers as writers
 from a2of_stream.errors import InputError
-from a2of_stream.records import Break, EventLoss, join_events
+from a2of_stream.records import Break, EventLoss, join_events, shift_events
 from a2of_stream.sources.recordings import open_recording
 from tests.sources.recordings import clips
 from tests.sources.recordings.clips import all_events, assert_clip, assert_events, write_pair_files
@@ -134,3 +135,109 @@ def test_a_folder_of_recordings_lists_them(tmp_path, clip):
     write_pair_files(tmp_path / "balloon", clip)
     with pytest.raises(InputError, match=r"name one recording in it \(balloon\)"):
         open_recording(tmp_path)
+
+
+def test_a_refusal_names_only_what_may_open(tmp_path):
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "README.txt").write_text("A recording\nof a ball\n")
+    with pytest.raises(InputError, match=r"no events; it has README\.txt, notes$"):
+        open_recording(tmp_path)
+
+
+def frame_times(recording):
+    return [frame.t_us for frame in recording.frames()]
+
+
+@pytest.mark.parametrize("missing", [[0], [1], [7], [3, 4, 9], [11]])
+@pytest.mark.parametrize(("before", "after"), [(0, 0), (0, 1), (2, 3)])
+def test_missing_images_do_not_move_the_others(tmp_path, missing, before, after):
+    clip = clips.make_clip(12)
+    images = write_pair_files(tmp_path, clip) / "images_corrected"
+    np.savetxt(images / "timestamp.txt", clip.times_us[0] + 40_000 * np.arange(-before, 12 + after))
+    for index in missing:
+        (images / f"{index:06}.png").unlink()
+    assert frame_times(open_recording(tmp_path)) == np.delete(clip.times_us, missing).tolist()
+
+
+@pytest.mark.parametrize("surplus", [0, 1, 4])
+def test_a_frame_that_was_dropped_with_its_stamp(tmp_path, surplus):
+    clip = clips.make_clip(12)
+    images = write_pair_files(tmp_path, clip) / "images_corrected"
+    (images / "000007.png").unlink()
+    np.savetxt(images / "timestamp.txt", np.delete(clip.times_us[0] + 40_000 * np.arange(12 + surplus), 7))
+    expected = np.delete(clip.times_us, 7).tolist()
+    assert frame_times(open_recording(tmp_path)) == expected
+    assert frame_times(open_recording(images, skip_stamps=0)) == expected
+
+
+@pytest.mark.parametrize("source", ["stamps", "triggers", "rate", "event files"])
+def test_a_missing_image_with_each_source_of_times(tmp_path, clip, source):
+    images = write_pair_files(tmp_path, clip) / "images_corrected"
+    (images / "000003.png").unlink()
+    if source != "stamps":
+        (images / "timestamp.txt").unlink()
+    writers.write_raw(tmp_path / "a.raw", clip.events, clips.SIZE, "EVT3", clip.triggers(exposure_us=30_000))
+    options = {"triggers": {"events": tmp_path / "a.raw"}, "rate": {"frame_rate": 25, "time_offset_us": 5_020_000}}
+    recording = open_recording(tmp_path if source == "event files" else images, **options.get(source, {}))
+    tolerance_us = 150 if source == "event files" else 0
+    assert frame_times(recording) == pytest.approx(np.delete(clip.times_us, 3), abs=tolerance_us)
+
+
+def test_a_missing_event_file_is_a_loss(tmp_path, clip):
+    (write_pair_files(tmp_path, clip) / "events_aligned/000003.npz").unlink()
+    recording = open_recording(tmp_path)
+    assert sum(isinstance(packet, EventLoss) for packet in recording) == 1
+    assert "before 000004.npz is missing" in recording.notes[0]
+
+
+def write_mat(path, events):
+    names = ("section_event_timestamp", "section_event_x", "section_event_y", "section_event_polarity")
+    savemat(path, dict(zip(names, clips.columns(events))) | {"start_timestamp": 0, "end_timestamp": 1})
+
+
+def write_txt(path, events):
+    writers.write_text(path, events, "{t:.6f} {x} {y} {p}\n", 1e-6)
+
+
+def write_npy(path, events):
+    np.save(path, np.stack(clips.columns(events), 1))
+
+
+@pytest.mark.parametrize(("write", "suffix"), [(write_mat, ".mat"), (write_txt, ".txt"), (write_npy, ".npy")])
+def test_a_file_for_each_pair_even_with_few_events(tmp_path, clip, write, suffix):
+    few = clip.between(3)[:1].copy()
+    few["x"] = few["y"] = 1  # its columns cannot be told apart
+    clip = dataclasses.replace(clip, events=join_events([clip.between(0), clip.between(1), few, clip.between(4)]))
+    recording = open_recording(clips.write_file_per_pair(tmp_path, clip, write, suffix))
+    assert_clip(recording, clip)
+    assert recording.notes == []
+
+
+@pytest.mark.parametrize(
+    ("folder", "last_file"), [("processed_events", True), ("processed_events", False), ("events", False)]
+)
+def test_event_files_that_follow_their_images_as_in_erf(tmp_path, clip, folder, last_file):
+    clips.write_file_per_pair(tmp_path, clip, writers.write_npz, ".npz", folder, stamps=None)
+    if last_file:
+        writers.write_npz(tmp_path / folder / "000005.npz", clip.between(5))
+    assert frame_times(open_recording(tmp_path)) == pytest.approx(clip.times_us, abs=150)
+
+
+def test_event_files_whose_times_each_start_at_zero_are_refused(tmp_path, clip):
+    def write(path, events):
+        write_txt(path, shift_events(events, -int(events["t_us"][0])))
+
+    with pytest.raises(InputError, match="times start again in each"):
+        open_recording(clips.write_file_per_pair(tmp_path, clip, write, ".txt"))
+
+
+def test_labels_beside_the_images_are_not_events(tmp_path, clip):
+    (clips.write_images(tmp_path, clip) / "000000.txt").write_text("0 0.5 0.5 0.1 0.1\n")
+    recording = open_recording(tmp_path)
+    assert (frame_times(recording), list(recording.events())) == (clip.times_us, [])
+
+
+def test_names_in_capitals(tmp_path, clip):
+    for path in sorted(write_pair_files(tmp_path, clip).rglob("*"), reverse=True):
+        path.rename(path.with_name(path.name.upper()))
+    assert_clip(open_recording(tmp_path), clip)

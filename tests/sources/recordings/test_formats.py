@@ -14,6 +14,7 @@ from a2of_stream.benchmark import reading
 from a2of_stream.errors import InputError
 from a2of_stream.records import make_events
 from a2of_stream.sources.recordings import evt, open_recording
+from a2of_stream.sources.recordings.host_stamps import matched_times
 from tests.sources.recordings import clips
 from tests.sources.recordings.clips import SIZE, assert_clip, assert_events, columns, with_frames
 
@@ -140,12 +141,10 @@ def test_hqf(tmp_path, clip):
     assert_clip(open_recording(clips.write_hqf(tmp_path / "a.h5", clip)), clip)
 
 
-def test_dsec(tmp_path, clip):
-    clip = clip.coloured().shifted(50_000_000_000)
-    clips.write_images(tmp_path / "images/left/rectified", clip, stamps="../../timestamps.txt")
-    (tmp_path / "events/left").mkdir(parents=True)
-    writers.write_hdf5(tmp_path / "events/left/events.h5", clip.events, blosc=True)
-    assert_clip(open_recording(tmp_path), clip)
+def test_dsecs_events(tmp_path, clip):
+    clip = clip.shifted(50_000_000_000)
+    writers.write_hdf5(tmp_path / "events.h5", clip.events, blosc=True)
+    assert_clip(with_frames(tmp_path, clip, tmp_path / "events.h5"), clip)
 
 
 def test_a_missing_plug_in_gives_the_install_line(tmp_path, clip, monkeypatch):
@@ -237,13 +236,32 @@ def test_red_stays_red_in_bags(tmp_path, clip, encoding, cell):
 
 
 def test_frames_stamped_by_the_host_are_put_on_the_sensors_clock(tmp_path, clip):
-    path = clips.write_bag(tmp_path / "a", clip, "mcap", "evt3", host_us=UNIX_US)
-    recording = open_recording(path)
+    recording = open_recording(clips.write_bag(tmp_path / "a", clip, "mcap", "evt3", host_us=UNIX_US, triggers=[]))
     assert_clip(recording, clip)
-    assert "--frame-times triggers" in recording.notes[0]
-    wired = open_recording(path, frame_times="triggers")
-    assert_clip(wired, clip)
-    assert wired.notes == []
+    assert "no trigger pulses" in recording.notes[0]
+
+
+@pytest.mark.parametrize("options", [{}, {"frame_times": "triggers"}])
+def test_trigger_pulses_remove_the_latency_of_the_hosts_stamps(tmp_path, clip, options):
+    latencies_us = [23_000, 25_000, 24_000, 22_500, 24_500, 23_500]
+    late = dataclasses.replace(clip, times_us=np.add(clip.times_us, latencies_us).tolist())
+    path = clips.write_bag(tmp_path / "a", late, "mcap", "evt3", host_us=UNIX_US, triggers=clip.triggers())
+    recording = open_recording(path, **options)
+    assert_clip(recording, clip)
+    assert recording.notes == []
+
+
+def test_only_pulses_that_keep_step_with_the_frames_time_them():
+    pulses_us = 10_000 * np.arange(-3, 20)
+    assert np.array_equal(matched_times(pulses_us[3:] + 6000, np.delete(pulses_us, 9)), pulses_us[3:])
+    assert matched_times(pulses_us[3::2] + 6000, pulses_us) is None
+
+
+def test_a_bags_folder_without_its_metadata(tmp_path, clip):
+    folder = clips.write_bag(tmp_path / "drive", clip, "sqlite3")
+    (folder / "metadata.yaml").unlink()
+    next(folder.iterdir()).rename(folder / "drive_0.db3")
+    assert_clip(open_recording(folder), clip)
 
 
 def test_a_bag_with_two_cameras_asks_which(tmp_path, clip):
@@ -264,5 +282,5 @@ def test_the_benchmark_reads_every_format():
 def test_reading_imports_nothing_heavy(tmp_path, clip):
     path = clips.write_aedat4(tmp_path / "a.aedat4", clip)
     code = f"""import sys; from a2of_stream.sources.recordings import open_recording
-list(open_recording({str(path)!r})); sys.exit(bool({{"torch", "numba", "av", "h5py"}} & sys.modules.keys()))"""
+list(open_recording({str(path)!r})); sys.exit(bool({{"torch", "numba", "av", "h5py", "scipy"}} & sys.modules.keys()))"""
     subprocess.run([sys.executable, "-c", code], check=True)

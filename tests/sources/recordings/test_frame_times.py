@@ -109,3 +109,9 @@ def test_frames_that_are_stored_out_of_order(tmp_path, name):
     for index, frame in enumerate(frames):
         assert np.abs(np.array(clip.images, int) - frame.image[..., 0]).mean((1, 2)).argmin() == index
     assert recording.notes == []
+
+
+def test_a_frame_that_a_video_dropped_keeps_its_pulse_to_itself(tmp_path, clip):
+    writers.write_raw(tmp_path / "a.raw", clip.events, SIZE, "EVT3", clip.triggers())
+    recording = open_recording(clips.write_video(tmp_path / "a.mkv", clip, dropped=[2]), tmp_path / "a.raw")
+    assert [frame.t_us for frame in recording.frames()] == clip.times_us[:2] + clip.times_us[3:]

@@ -1,12 +1,15 @@
 """Events and stamps as people save them."""
 
+import gzip
+import zipfile
+
 import numpy as np
 import pytest
 
 from a2of_stream.benchmark.event_writers import write_text
 from a2of_stream.errors import InputError
-from a2of_stream.records import make_events
-from a2of_stream.sources.recordings import open_recording, text_events
+from a2of_stream.records import join_events, make_events
+from a2of_stream.sources.recordings import archives, event_sample, open_recording, text_events
 from tests.sources.recordings import clips
 from tests.sources.recordings.clips import all_events, assert_clip, assert_events, with_frames
 
@@ -175,3 +178,56 @@ def test_unclear_stamps(tmp_path, clip, stamps, error, options):
         open_recording(tmp_path)
     if options:
         assert [frame.t_us for frame in open_recording(tmp_path, **options).frames()] == [i * 10**6 for i in range(6)]
+
+
+@pytest.mark.parametrize("head", ["", "t,x,y,p\n"])
+@pytest.mark.parametrize("start_us", [0, 5_000_000, 1_700_000_000_000_000])
+def test_a_first_burst_at_one_instant_hides_neither_columns_nor_unit(tmp_path, clip, monkeypatch, head, start_us):
+    monkeypatch.setattr(event_sample, "SAMPLE_EVENTS", 2000)
+    monkeypatch.setattr(text_events, "BLOCK_CHARS", 10_000)
+    y, x = np.indices(clips.SIZE).reshape(2, -1)
+    events = join_events([make_events(0 * x, x, y, 1), clip.shifted(start_us - 5_000_000).events])
+    write_text(tmp_path / "a.csv", events, "{t},{x},{y},{p}\n", head=head)
+    assert_events(open_recording(tmp_path / "a.csv"), events)
+
+
+def write_zip(path, members):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return path
+
+
+@pytest.fixture
+def lines(tmp_path, clip):
+    write_text(tmp_path / "plain.txt", clip.events, "{t:.3f} {x} {y} {p}\r\n", 1e-3, "\ufeff64 48\r\n")
+    return (tmp_path / "plain.txt").read_bytes()
+
+
+@pytest.mark.parametrize("others", [[], ["__MACOSX/ball/._events.txt", "ball/", "ball/calib.txt"]])
+def test_zipped_text(tmp_path, clip, lines, others):
+    members = {"ball/events.txt" if others else "ball.TXT": lines} | dict.fromkeys(others, "")
+    assert_clip(with_frames(tmp_path, clip, write_zip(tmp_path / "a.zip", members)), clip)
+
+
+def test_gzipped_text_in_a_folder_and_cut_short(tmp_path, clip, lines, monkeypatch):
+    path = clips.write_images(tmp_path, clip) / "events.txt.gz"
+    path.write_bytes(gzip.compress(lines))
+    assert_clip(open_recording(tmp_path), clip)
+    monkeypatch.setattr(text_events, "HEAD_CHARS", 1000)
+    monkeypatch.setattr(text_events, "BLOCK_CHARS", 1000)
+    path.write_bytes(path.read_bytes()[:-2000])
+    recording = open_recording(path, time_unit="ms")
+    events = all_events(recording)
+    assert len(events) > len(clip.events) / 2 and np.array_equal(events, clip.events[: len(events)])
+    assert "cut short" in recording.notes[0]
+
+
+def test_zip_files_that_are_refused(tmp_path, lines, monkeypatch):
+    with pytest.raises(InputError, match=r"one text file.*a\.txt, b\.txt"):
+        open_recording(write_zip(tmp_path / "a.zip", {"a.txt": lines, "b.txt": lines}))
+    with pytest.raises(InputError, match="unpack it"):
+        open_recording(write_zip(tmp_path / "a.zip", {"events.txt": lines, "0.png": "", "1.png": ""}))
+    monkeypatch.setattr(archives, "MAX_DIRECTORY_BYTES", 1 << 17)
+    with pytest.raises(InputError, match="more members than"):
+        open_recording(write_zip(tmp_path / "a.zip", {f"{index:0200}": "" for index in range(600)}))
