@@ -41,7 +41,7 @@ def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
 
 def members(archive: zipfile.ZipFile) -> list[str]:
     """The files, without the hidden ones that macOS adds."""
-    return [info.filename for info in archive.infolist() if not info.is_dir() and Path(info.filename).name[:1] != "."]
+    return [name for name in archive.namelist() if not name.endswith("/") and not Path(name).name.startswith(".")]
 
 
 def open_member(archive: zipfile.ZipFile, name: str, path: Path) -> IO[bytes]:

@@ -1,7 +1,8 @@
 """Frames that are stored as one array, with their times in another: MVSEC, v2e and memory-mapped NumPy folders."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from a2of_stream.errors import InputError
 from a2of_stream.sources.recordings.array_events import Arrays
-from a2of_stream.sources.recordings.contents import Array, FrameTrack, StoredFrame, Untimed, checked_size
+from a2of_stream.sources.recordings.contents import Array, FrameTrack, StoredFrame, checked_size
 from a2of_stream.sources.recordings.inference import named_column, stamp_unit, words
 from a2of_stream.sources.recordings.normalise import to_us
 from a2of_stream.sources.recordings.options import Unit
@@ -21,7 +22,7 @@ _IMAGE_WORDS = {"image", "images", "frame", "frames", "raw"}
 
 class FrameArrays(NamedTuple):
     images: str
-    stamps: str | None
+    stamps: str
 
 
 def find_frames(arrays: Arrays, path: Path, event_times: str | None = None) -> FrameArrays | None:
@@ -30,13 +31,15 @@ def find_frames(arrays: Arrays, path: Path, event_times: str | None = None) -> F
     if images is None:
         return None
     count, *shape = arrays[images].shape
+    candidates = [name for name in arrays if name != event_times and _names_frame_times(name)]
+    if not candidates:
+        return None  # without times, they may as well be pictures of the events
     check_image_shape(shape, images, path)
     if count > MAX_FRAMES:
         raise InputError(f"{path} has more than the limit of {MAX_FRAMES} frames in one array")
-    candidates = [name for name in arrays if name != event_times and _names_frame_times(name)]
     lengths = {name: math.prod(arrays[name].shape) for name in candidates}
     stamps = next((name for name in candidates if lengths[name] == count), None)
-    if candidates and stamps is None:
+    if stamps is None:
         raise InputError(f"{path} has {count} images but {lengths[candidates[0]]} times in {candidates[0]}")
     return FrameArrays(images, stamps)
 
@@ -52,23 +55,15 @@ def check_image_shape(shape: Sequence[int], name: str, path: Path) -> None:
     checked_size(shape[0], shape[1], path)
 
 
-def frame_track(
-    load: Callable[[int], Array], count: int, stamps: Array | None, unit: Unit | None, path: Path
-) -> FrameTrack | None:
+def frame_track(load: Callable[[int], Array], stamps: Array, unit: Unit | None, path: Path) -> FrameTrack | None:
     """`load` is given a frame's index."""
-    if not count:
+    stamps = stamps.ravel()
+    if not len(stamps):
         return None
-    if stamps is None:
-        times = np.arange(count)
-    else:
-        times = to_us(stamps.ravel(), unit or stamp_unit(stamps.ravel(), path, "s"), path)
+    times_us = to_us(stamps, unit or stamp_unit(stamps, path, "s"), path)
 
-    def stored(index: int) -> StoredFrame:
-        return StoredFrame(int(times[index]), lambda: load(index))
+    def frames() -> Iterator[StoredFrame]:
+        return (StoredFrame(int(t_us), partial(load, index)) for index, t_us in enumerate(times_us))
 
-    track = FrameTrack(lambda: map(stored, range(count)), count)
-    if stamps is None:
-        track.untimed = Untimed()
-    elif (np.diff(times) > 0).all():
-        track.times_us = times
-    return track
+    rising = (np.diff(times_us) > 0).all()
+    return FrameTrack(frames, len(times_us), times_us if rising else None)

@@ -59,7 +59,7 @@ Chunk = Columns | Edges | EventBatch | Trigger | EventLoss
 class EventTrack:
     chunks: Callable[[], Iterator[Chunk]]  # each call starts from the beginning
     size: tuple[int, int] | None = None  # (H, W), if the file says
-    unit: Unit | None = "us"  # None if it has to be worked out, which needs `last_time`
+    unit: Unit | None = "us"  # None if it has to be inferred, which needs `last_time`
     last_time: Callable[[], float] | None = None  # as stored, if that takes no pass over the file
     seek: Callable[[float], Iterator[Chunk]] | None = None  # `chunks`, from any point before a stored time
     has_triggers: bool = False  # whether it can have any
@@ -117,7 +117,8 @@ class Reading:
             log.warning("warning: %s", text)
 
     def note_cut(self, cut: Damaged) -> None:
-        self.note(f"{cut}; what precedes the cut is used")
+        finding = str(cut).rpartition(" (")[0] or str(cut)  # a library's reason may differ from pass to pass
+        self.note(f"{cut}; what precedes the cut is used", finding)
 
 
 @contextmanager

@@ -35,8 +35,9 @@ def first_events(track: EventTrack, except_at: float | None = None) -> Columns |
     return Columns(*(column[finite] for column in columns)) if finite.any() else None
 
 
-def running_times(track: EventTrack, sample: Columns) -> Array:
-    """The first times, after any burst at one instant. A sensor or a simulator may begin with one for every pixel."""
-    if np.count_nonzero(sample.t == sample.t[0]) <= max(1, MAX_TIED_SHARE * len(sample.t)):
-        return sample.t
-    return (first_events(track, except_at=sample.t[0]) or sample).t
+def after_first_burst(track: EventTrack, sample: Columns) -> tuple[Array, int]:
+    """The first times that advance, and how many events share the first of all. A file may begin with every pixel."""
+    burst = int(np.count_nonzero(sample.t == sample.t[0]))
+    if burst > max(1, MAX_TIED_SHARE * len(sample.t)):
+        sample = first_events(track, except_at=sample.t[0]) or sample
+    return sample.t, burst

@@ -113,14 +113,14 @@ def evt2(words: Array, state: Array, t: Array, x: Array, y: Array, p: Array, edg
         t_us = (time_high << EVT2_TIME_LOW_BITS) | time_low
         if opcode == EVT2_TIME_HIGH:
             time_high = _unwrap_time_high(time_high, word & EVT2_TIME_HIGH_MASK, EVT2_TIME_HIGH_BITS)
-        elif time_high >= 0 and opcode in (EVT2_CD_OFF, EVT2_CD_ON):
+        elif time_high >= 0 and EVT2_CD_OFF <= opcode <= EVT2_CD_ON:
             base_x = (word >> ADDRESS_BITS) & ADDRESS_MASK
             while pixel_mask:
                 lowest_bit = pixel_mask & -pixel_mask
                 t[count] = t_us
                 x[count] = base_x + _BIT_INDEX[lowest_bit % _MODULUS]
                 y[count] = word & ADDRESS_MASK
-                p[count] = opcode == EVT2_CD_ON
+                p[count] = opcode
                 count += 1
                 pixel_mask ^= lowest_bit
         elif time_high >= 0 and opcode == EVT2_EXT_TRIGGER:

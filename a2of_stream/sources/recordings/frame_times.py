@@ -37,7 +37,7 @@ Times = dict[int, int]  # by the frame's index; a frame that is not in it is lef
 def timed(track: FrameTrack, events: EventTrack | None, path: Path, reading: Reading) -> FrameTrack:
     options = reading.options
     if track.untimed is None:
-        if not (options.stamps or options.frame_rate or options.frame_times == "triggers"):
+        if not options.retimes_frames:
             return track
         track = _without_times(track)
     assert track.untimed and track.count is not None
@@ -85,7 +85,7 @@ class _Timing:
         return sequence_positions(self.untimed.names) if self.untimed.names else np.arange(self.count)
 
     @cached_property
-    def _taken(self) -> Array:
+    def _captured(self) -> Array:
         """Each frame's place among all that the camera took, as far as the numbers or a video's own times show."""
         if self.untimed.video_us is None:
             return self._numbered
@@ -115,7 +115,7 @@ class _Timing:
         if file is None:
             return None
         self.reading.inputs.append(file)
-        stamps = read_stamps(file, options, "us" if self.events and self.events.aligned else None)
+        stamps = read_stamps(file, options, self.events)
         self.reading.details["frame times"] = f"from {file.name}, in {UNIT_NAMES[stamps.unit]}"
         listed = dict(zip(stamps.names or (), stamps.times_us.tolist()))
         if times := {index: listed[name] for index, name in enumerate(self.untimed.names) if name in listed}:
@@ -125,7 +125,7 @@ class _Timing:
                 )
             return times
         pairing = None
-        if not len(stamps.times_us) == self.count == self._taken[-1] + 1:
+        if not len(stamps.times_us) == self.count == self._captured[-1] + 1:
             pairing = self._pairing_by_event_files(stamps.times_us, stamps.unit)
         positions, skip = pairing or (self._positions(stamps.times_us), None)
         return self._paired(stamps.times_us, positions, f"stamps in {file}", skip)
@@ -138,10 +138,10 @@ class _Timing:
         if edges is None or (len(edges.t_us) <= 2 < self.count and not self.reading.options.frame_times):
             return None
         self.reading.details["frame times"] = "from the triggers"
-        taken = int(self._taken[-1]) + 1
-        times_us = exposure_middles(edges, (self.count, taken), file, self.reading)
+        captured = int(self._captured[-1]) + 1
+        times_us = exposure_middles(edges, (self.count, captured), file, self.reading)
         if len(times_us) != self.count:
-            for count in taken, self.count:
+            for count in captured, self.count:
                 if len(times_us) < count and (filled_us := fill_gaps(times_us, count)) is not None:
                     self.reading.note(
                         f"{file}: {count - len(times_us)} lost trigger pulses were put back in their gaps"
@@ -208,7 +208,7 @@ class _Timing:
             if np.count_nonzero(near) < min(2, len(known)):
                 continue
             best_votes, best = MIN_AGREEMENT * int(np.count_nonzero(near)), None
-            for positions in self._taken, np.arange(self.count):
+            for positions in self._captured, np.arange(self.count):
                 skips = (errors_us.argmin(1) - positions[indices])[near]
                 skip = int(np.median(skips))
                 if (votes := int(np.count_nonzero(skips == skip))) > best_votes:
@@ -219,15 +219,15 @@ class _Timing:
 
     def _positions(self, times_us: Array) -> Array:
         """Which time is each frame's, counted from the first frame's. A missing frame may have one too."""
-        in_turn = np.arange(self.count)
+        consecutive = np.arange(self.count)
         if len(times_us) == self.count:
-            return in_turn
+            return consecutive
         # Times that have the frames' first gap were saved only for the frames that exist.
-        gaps = np.flatnonzero(np.diff(self._taken) > 1) + (self.reading.options.skip_stamps or 0)
+        gaps = np.flatnonzero(np.diff(self._captured) > 1) + (self.reading.options.skip_stamps or 0)
         steps_us = np.diff(times_us)
         if len(gaps) and 0 <= gaps[0] < len(steps_us) and steps_us[gaps[0]] > 1.5 * np.median(steps_us):
-            return in_turn
-        return self._taken
+            return consecutive
+        return self._captured
 
     def _paired(self, times_us: Array, positions: Array, what: str, skip: int | None) -> Times:
         """`skip` is how many times precede the first frame, where something other than the user tells that."""

@@ -141,16 +141,14 @@ def _array_frames(arrays: Datasets, path: Path, reading: Reading) -> FrameTrack 
     if (found := find_frames(arrays, path)) is None:
         return None
     images = checked(arrays[found.images], path)
-    stamps, unit = None, reading.options.stamp_unit
-    if found.stamps:
-        stamps = read_whole(arrays[found.stamps], path)
-        unit = unit or ("us" if _is_v2e(arrays) else named_unit(found.stamps))
+    stamps = read_whole(arrays[found.stamps], path)
+    unit = reading.options.stamp_unit or ("us" if _is_v2e(arrays) else named_unit(found.stamps))
 
     def load(index: int) -> Array:
         with damage(path, *ERRORS):
             return images[index]
 
-    return frame_track(load, len(images), stamps, unit, path)
+    return frame_track(load, stamps, unit, path)
 
 
 def _hqf_frames(group: h5py.Group, path: Path, reading: Reading) -> FrameTrack | None:
@@ -171,4 +169,4 @@ def _hqf_frames(group: h5py.Group, path: Path, reading: Reading) -> FrameTrack |
         return image[..., 2::-1] if is_bgr else image
 
     stamps = np.array([stamp for stamp, _ in timed])
-    return frame_track(load, len(timed), stamps, reading.options.stamp_unit, path)
+    return frame_track(load, stamps, reading.options.stamp_unit, path)

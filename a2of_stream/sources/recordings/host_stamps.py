@@ -21,7 +21,7 @@ MIN_LATENCY = -0.1  # in frame periods; the host's clock is known only roughly
 
 def on_trigger_pulses(track: FrameTrack, events: EventTrack, path: Path, reading: Reading) -> FrameTrack:
     """Finding the pulses takes one pass over the recording, when the first frame is asked for."""
-    if reading.options.frame_times == "triggers":
+    if reading.options.retimes_frames:
         return track
 
     @cache

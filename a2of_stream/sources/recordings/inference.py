@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ from a2of_stream.sources.recordings.options import Unit
 UNIT_NAMES: dict[Unit, str] = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 FRAME_INTERVAL_US = (1_900, 550_000)  # 2 to 500 frames/s: a range narrow enough to fit one unit at most
 EVENTS_PER_S = (100, 2e9)
+MAX_EVENTS_PER_US = EVENTS_PER_S[1] / 1e6
 SENSORS = [(128, 128), (180, 240), (260, 346), (240, 304), (320, 320), (480, 640), (720, 1280), (800, 1280)]
 ORDER_SAMPLE_ROWS = 2000
 _FILLER_WORDS = ("e", "ev", "evs", "event", "events", "dvs", "pixel", "pos", "position")
@@ -124,15 +125,16 @@ def stamp_unit(stamps: Array, origin: object, usual: Unit | None = None) -> Unit
     raise InputError(f"{origin}: ambiguous timestamp unit, as the frames are {step:g} apart: give --stamp-unit")
 
 
-def event_unit(first: Array, last: float, frames_us: tuple[int, int] | None, path: Path) -> Unit:
-    """From the first events' times, the last one's, and the span of the frames."""
+def event_unit(first: Array, last: float, frames_us: tuple[int, int] | None, burst: int, path: Path) -> Unit:
+    """From the first events' times, the last one's, and the frames' span. `burst` events share the first time."""
     first = _without_extremes(first)
     start = float(first[0])
     if unit := _unix_unit(start):
         return unit
     usual: Unit = "s" if np.any(first % 1) else "us"
+    plausible = partial(_is_plausible, first, burst)
     if not (frames_us and last > start and frames_us[1] > frames_us[0]):
-        if _is_plausible(first, usual):
+        if plausible(usual):
             return usual
         raise _ambiguous_unit(path, start, last)
     shares = {unit: _shared((start * us, last * us), frames_us) for unit, us in US_PER.items()}
@@ -140,9 +142,9 @@ def event_unit(first: Array, last: float, frames_us: tuple[int, int] | None, pat
     as_long = min(US_PER, key=lambda unit: abs(np.log(ratio * US_PER[unit])))
     if as_long == usual or shares[as_long] >= 0.5 or not any(shares.values()):
         return as_long
-    if not shares[as_long] and ratio * US_PER[usual] > 1 and _is_plausible(first, usual):
+    if not shares[as_long] and ratio * US_PER[usual] > 1 and plausible(usual):
         return usual  # the frames are a short part of a long recording
-    if shares[as_long] and not _is_plausible(first, usual) and _is_plausible(first, as_long):
+    if shares[as_long] and not plausible(usual) and plausible(as_long):
         return as_long
     raise _ambiguous_unit(path, start, last)
 
@@ -153,10 +155,11 @@ def _without_extremes(t: Array) -> Array:
     return np.sort(t)[extremes : len(t) - extremes]
 
 
-def _is_plausible(t: Array, unit: Unit) -> bool:
+def _is_plausible(t: Array, burst: int, unit: Unit) -> bool:
     """By the event rate. Sensors tick in microseconds, so whole milliseconds hint at a smaller unit."""
     t_ms = (t.astype(np.float64) - float(t[0])) * US_PER[unit] / 1e3
-    if len(np.unique(t)) > 8 and np.abs(t_ms - np.rint(t_ms)).max() < 4e-4:
+    whole_ms = len(np.unique(t)) > 8 and np.abs(t_ms - np.rint(t_ms)).max() < 4e-4
+    if whole_ms and burst <= MAX_EVENTS_PER_US:  # a larger burst shows that the clock is a coarse one
         return False
     span_s = t_ms[-1] / 1e3
     if len(t) < 1000 or span_s == 0:

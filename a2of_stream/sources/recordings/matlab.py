@@ -25,13 +25,16 @@ TAG_BYTES = 8
 MI_MATRIX = 14
 MI_COMPRESSED = 15
 MI_PLAIN_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16, 17, 18}
+MX_CONTAINERS = (1, 2, 3, 16)  # cell, struct, object and function
 MX_CHAR = 4
 MX_SPARSE = 5
 MX_NUMERIC = range(6, 16)
 MX_OPAQUE = 17
+FLAGS_BYTES = 8
+CLASS_MASK = 0xFF
 COMPLEX_FLAG = 0x800
 _BYTE_ORDERS = {b"IM": "<", b"MI": ">"}
-_ERRORS = (OSError, ValueError, TypeError, IndexError, ArithmeticError, struct.error, zlib.error, MatReadError)
+_ERRORS = (OSError, ValueError, TypeError, LookupError, ArithmeticError, struct.error, zlib.error, MatReadError)
 _ADVICE = "save only the events, or save with -v7.3"
 
 
@@ -63,7 +66,8 @@ def _uncompressed(path: Path) -> io.BytesIO:
     stream = io.BytesIO()
     with path.open("rb") as file:
         header = file.read(HEADER_BYTES)
-        if (byte_order := _BYTE_ORDERS.get(header[-2:])) is None:
+        byte_order = _BYTE_ORDERS.get(header[-2:])
+        if byte_order is None or not header.startswith(b"MATLAB"):
             raise InputError(f"{path} is not a MATLAB file of version 5 or later: save it with -v7")
         stream.write(header)
         while tag := file.read(TAG_BYTES):
@@ -126,16 +130,25 @@ class _Checker:
                 parts.append((part_start, part_end))
         if start == end:
             return
-        (flags,) = self._numbers(parts[0][0], 1)
-        array_class = flags & 0xFF
+        flags_start, flags_end = parts[0]
+        (flags,) = self._numbers(flags_start, 1)
+        array_class = flags & CLASS_MASK
+        if array_class == MX_OPAQUE:  # it has no dimensions
+            return
+        shape_start, shape_end = parts[1]
+        shape = self._numbers(shape_start, (shape_end - shape_start) // 4)
+        if flags_end - flags_start != FLAGS_BYTES or len(shape) < 2:
+            raise ValueError("an array's header is malformed")
         if array_class in (MX_CHAR, MX_SPARSE, *MX_NUMERIC):
             expected = 6 if array_class == MX_SPARSE else 4  # flags, dimensions, name, and then the data
-            if len(parts) != expected + bool(flags & COMPLEX_FLAG):
+            if flags & COMPLEX_FLAG:
+                expected += 1
+            if len(parts) != expected:
                 raise ValueError("an array lacks its data")
-        elif array_class != MX_OPAQUE:  # room is made for all of a container's items before any is read
-            dimensions_start, dimensions_end = parts[1]
-            if math.prod(self._numbers(dimensions_start, (dimensions_end - dimensions_start) // 4)) > MAX_ARRAYS:
-                self._count(MAX_ARRAYS)
+        elif array_class not in MX_CONTAINERS:
+            raise ValueError("an array is of no known class")
+        elif math.prod(shape) > MAX_ARRAYS:  # room is made for all of a container's items before any is read
+            self._count(math.prod(shape))
 
     def _count(self, arrays: int) -> None:
         self.array_count += arrays

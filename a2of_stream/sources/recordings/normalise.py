@@ -197,7 +197,8 @@ class _Order:
         self.held: list[Events] = []
         self.held_count = 0
         self.undecided = no_events()  # those after a jump ahead, until more show whether it was a pause
-        self.sorting = False
+        self.disordered = False  # by any amount
+        self.sorting = False  # by more than later stages allow
         self.latest_us = self.until_us = _BEFORE_ALL_US  # of all that came in, and of all that went out
 
     def add(self, events: Events, final: bool = False) -> Iterator[EventBatch]:
@@ -216,12 +217,14 @@ class _Order:
             self.undecided = events[decided:]
             events, t_us = events[:decided], t_us[:decided]
         if in_order:
-            self._hold(events, t_us)
+            self._hold(events, t_us[-1:])
         else:
+            self.disordered = True
             self._hold_disordered(events, t_us)
         yield from self._release()
 
     def _hold(self, events: Events, t_us: Array) -> None:
+        """`t_us` need only include the latest of their times."""
         if len(events):
             self.latest_us = int(t_us.max(initial=self.latest_us))
             self.held.append(events)
@@ -282,5 +285,6 @@ class _Order:
     def _batches(self, events: Events) -> Iterator[EventBatch]:
         for start in range(0, len(events), BATCH_EVENTS):
             batch = events[start : start + BATCH_EVENTS]
-            self.until_us = max(self.until_us, int(batch["t_us"].max()))
+            latest_us = batch["t_us"].max() if self.disordered else batch["t_us"][-1]
+            self.until_us = max(self.until_us, int(latest_us))
             yield EventBatch(batch, self.until_us)

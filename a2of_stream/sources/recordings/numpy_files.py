@@ -137,14 +137,11 @@ def _frames(folder: Path, arrays: dict[str, _NpyArray], event_times: str, readin
     if found is None:
         return None
     files = array_files(folder)
-    stamps, unit = None, reading.options.stamp_unit
-    if found.stamps:
-        with damage(files[found.stamps], *_ERRORS):
-            stamps = np.array(np.load(files[found.stamps], mmap_mode="r"), np.float64)
-        unit = unit or named_unit(found.stamps)
+    with damage(files[found.stamps], *_ERRORS):
+        stamps = np.array(np.load(files[found.stamps], mmap_mode="r"), np.float64)
 
     def load(index: int) -> Array:
         with damage(files[found.images], *_ERRORS):  # mapped anew, so that the frames that were read leave memory
             return np.array(np.load(files[found.images], mmap_mode="r")[index])
 
-    return frame_track(load, arrays[found.images].shape[0], stamps, unit, folder)
+    return frame_track(load, stamps, reading.options.stamp_unit or named_unit(found.stamps), folder)

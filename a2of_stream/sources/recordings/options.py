@@ -37,13 +37,18 @@ class RecordingOptions(Settings):
     trigger_channel: int | None = _option("N", "the trigger input that the frame camera is wired to", ge=0)
     bit_depth: int | None = _option("BITS", "how many bits of 16-bit images are in use", ge=8, le=16)
 
-    time_unit: Unit | None = _option(None, "the unit of the events' times in text, NumPy and HDF5 files")
+    time_unit: Unit | None = _option(None, "the unit of the events' times in text, NumPy, MATLAB and HDF5 files")
     columns: str | None = _option("ORDER", "the events' columns, such as t,x,y,p; _ skips one")
     sensor_size: tuple[Side, Side] | None = _option("WxH", "the event sensor's size, such as 640x480")  # (H, W)
     coordinate_scale: int | None = _option("N", "what stored coordinates are multiplied by", ge=1, le=1024)
     camera: str | None = _option("NAME", "which camera of a stereo recording")
     event_topic: str | None = _option("TOPIC", "the events' topic in a ROS bag")
     image_topic: str | None = _option("TOPIC", "the frames' topic in a ROS bag")
+
+    @property
+    def retimes_frames(self) -> bool:
+        """Whether the frames' stored times are replaced."""
+        return bool(self.stamps or self.frame_rate or self.frame_times == "triggers")
 
     @field_validator("sensor_size", mode="before")
     @classmethod

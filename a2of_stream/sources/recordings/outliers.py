@@ -44,8 +44,8 @@ def future_events(t_us: Array, previous_us: int, final: bool) -> NDArray[np.bool
 def undecided_from(t_us: Array, previous_us: int) -> int:
     """The index of the first jump ahead that is too near the end to be told from a pause, or else the length."""
     start = max(0, len(t_us) - LOOKAHEAD_EVENTS)
-    steps_us = np.diff(t_us[start:], prepend=t_us[start - 1] if start else previous_us)
-    jumps = np.flatnonzero(steps_us > MAX_DISORDER_US)
+    tail_us = t_us[start - 1 :] if start else np.append(previous_us, t_us)
+    (jumps,) = (tail_us[1:] - tail_us[:-1] > MAX_DISORDER_US).nonzero()
     return start + int(jumps[0]) if len(jumps) else len(t_us)
 
 

@@ -70,7 +70,8 @@ def _starts_rising(edges: Edges, frame_counts: tuple[int, ...], path: Path, read
     if reading.options.trigger_edge:
         return reading.options.trigger_edge == "rising"
     t_us, rising, _ = edges
-    ups, downs = np.flatnonzero(rising[:-1] & ~rising[1:]), np.flatnonzero(~rising[:-1] & rising[1:])
+    ups = np.flatnonzero(rising[:-1] & ~rising[1:])
+    downs = np.flatnonzero(~rising[:-1] & rising[1:])
     if rising[0] != rising[-1] and len(ups if rising[0] else downs) in frame_counts:
         return bool(rising[0])  # the line idled before the first frame and after the last
     if not len(ups) or not len(downs):

@@ -70,8 +70,7 @@ class Recording:
             if other.events is None:
                 raise InputError(f"{options.events} holds no events")
         self._frames = contents.frames and timed(contents.frames, self._events, path, reading)
-        retimed = options.stamps or options.frame_rate or options.frame_times == "triggers"
-        self._davis_format = contents.one_clock and not options.events and not retimed
+        self._davis_format = contents.one_clock and not options.events and not options.retimes_frames
         self._two_clocks = bool(options.events or (contents.frames and contents.frames.untimed))
         self.events_off_sensor = 0  # in the last whole pass
 
@@ -371,12 +370,12 @@ class Recording:
         assert self._events
         if self._events.unit or self.options.time_unit or self._sample is None:
             return self._events.unit or self.options.time_unit or "us"
-        times = event_sample.running_times(self._events, self._sample)
+        times, burst = event_sample.after_first_burst(self._events, self._sample)
         last = float(times[-1])
         with suppress(Damaged):
             last = self._events.last_time() if self._events.last_time else last
         frames_us = None if self._first_frame_us is None else (self._first_frame_us, max(self._frame_times_us()))
-        unit = inference.event_unit(times, last, frames_us, self._events_path)
+        unit = inference.event_unit(times, last, frames_us, burst, self._events_path)
         self.details["event time unit"] = inference.UNIT_NAMES[unit]
         return unit
 

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,13 +10,14 @@ import numpy as np
 
 from a2of_stream.errors import InputError
 from a2of_stream.sources.recordings import text
-from a2of_stream.sources.recordings.contents import Array, damage
+from a2of_stream.sources.recordings.contents import Array, Columns, Damaged, EventTrack, damage
 from a2of_stream.sources.recordings.images import IMAGE_SUFFIXES
 from a2of_stream.sources.recordings.inference import named_column, named_unit, stamp_unit, words
-from a2of_stream.sources.recordings.normalise import to_us
+from a2of_stream.sources.recordings.normalise import US_PER, to_us
 from a2of_stream.sources.recordings.options import RecordingOptions, Unit
 
 MAX_STAMP_BYTES = 1 << 24
+SPAN_RATIOS = (0.5, 10)  # of the events' span to the frames', within which they last about as long
 
 
 class Stamps(NamedTuple):
@@ -24,7 +26,7 @@ class Stamps(NamedTuple):
     names: list[str] | None  # of the images, if the file lists them
 
 
-def read_stamps(path: Path, options: RecordingOptions, usual: Unit | None = None) -> Stamps:
+def read_stamps(path: Path, options: RecordingOptions, events: EventTrack | None) -> Stamps:
     if not path.is_file():
         raise InputError(f"the stamp file {path} {'is not a file' if path.exists() else 'does not exist'}")
     if path.stat().st_size > MAX_STAMP_BYTES:
@@ -44,10 +46,29 @@ def read_stamps(path: Path, options: RecordingOptions, usual: Unit | None = None
         raise InputError(
             f"{path}, line {line_numbers[back[0] + 1]}: time goes back from {earlier:.15g} to {later:.15g}"
         )
-    unit = options.stamp_unit or named_unit(heading) or stamp_unit(stamps, path, usual)
+    unit = options.stamp_unit or named_unit(heading)
+    if unit is None:
+        unit = stamp_unit(stamps, path, "us" if events and events.aligned else None)
+        if unit == "ms" and events and _events_last_about(events, float(np.ptp(stamps))):
+            unit = "us"  # of a camera that takes thousands of frames a second
     files = [column for column in zip(*rows) if Path(column[0]).suffix.lower() in IMAGE_SUFFIXES]
     names = [re.split(r"[/\\]", file)[-1] for file in files[0]] if files else None
     return Stamps(to_us(stamps, unit, path), unit, names)
+
+
+def _events_last_about(events: EventTrack, span_us: float) -> bool:
+    """Reads no further than the longest span that would fit."""
+    if events.unit is None:
+        return False
+    first, elapsed_us = None, 0.0
+    with suppress(Damaged):
+        for chunk in events.chunks():
+            if isinstance(chunk, Columns) and len(chunk.t):
+                first = float(chunk.t[0]) if first is None else first
+                elapsed_us = (float(chunk.t[-1]) - first) * US_PER[events.unit]
+                if elapsed_us > SPAN_RATIOS[1] * span_us:
+                    return False
+    return elapsed_us > SPAN_RATIOS[0] * span_us
 
 
 def _rows(path: Path) -> tuple[list[list[str]], list[int], list[str]]:

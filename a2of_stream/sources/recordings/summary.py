@@ -80,7 +80,7 @@ def summarise(recording: Recording) -> Summary:
     summary.duration_us = max(known_us) - min(known_us)
     try:
         recording.require_frames_and_events(check_clocks=False)
-    except OutOfOrder:  # told already
+    except OutOfOrder:  # reported already
         pass
     except InputError as error:
         summary.problems.append(str(error))

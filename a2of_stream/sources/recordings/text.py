@@ -46,7 +46,7 @@ def delimiter_of(line: str) -> str | None:
 
 def split(line: str, delimiter: str | None) -> list[str]:
     """Without the empty cells that pad a row."""
-    line = line[:MAX_LINE_CHARS].lstrip("\ufeff")
+    line = line[:MAX_LINE_CHARS].lstrip("\ufeff").replace("\0", "\ufffd")  # Python 3.10's csv raises at a NUL
     if delimiter is None:
         line = " ".join(re.sub(r"\s+(?=[\[(])", "", line[:4096]).split())  # "time [s]" is one name
     fields = [

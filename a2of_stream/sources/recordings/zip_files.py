@@ -14,8 +14,8 @@ from a2of_stream.sources.recordings.images import IMAGE_SUFFIXES
 
 def read(path: Path, reading: Reading) -> Contents:
     with damage(path, *archives.ERRORS), archives.open_zip(path) as archive:
-        members = [Path(name) for name in archives.members(archive)]
-        names = dict(zip(members, archives.members(archive)))
+        names = {Path(name): name for name in archives.members(archive)}
+    members = list(names)
     if members and all(member.suffix.lower() == ".npy" for member in members):
         return numpy_files.read(path, reading)
     if reading.wants_frames and sum(member.suffix.lower() in IMAGE_SUFFIXES for member in members) > 1:

@@ -136,3 +136,13 @@ def test_the_limits_of_matlab_files(tmp_path, clip, monkeypatch):
     savemat(path, {"cells": np.zeros(11).astype(object)})
     with pytest.raises(InputError, match="limit of 10 arrays"):
         open_recording(path)
+
+
+@pytest.mark.parametrize(("offset", "value"), [(144, 99), (156, 0), (176, 99)])  # class, dimensions, type of the data
+def test_matlab_arrays_that_would_crash_scipy(tmp_path, offset, value):
+    savemat(tmp_path / "a.mat", {"s": "abc"})
+    data = bytearray((tmp_path / "a.mat").read_bytes())
+    data[offset] = value
+    (tmp_path / "a.mat").write_bytes(data)
+    with pytest.raises(InputError, match="damaged"):
+        open_recording(tmp_path / "a.mat")

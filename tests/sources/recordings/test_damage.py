@@ -166,6 +166,7 @@ def test_damaged_ecf_chunks(data, packing):
         ("a.txt", b"100000 100000\n1 2 3 0\n90000 1 1 1\n", "from 1 to 8192"),
         ("a.txt", b"1," * 200_000, "limit of 65536 characters"),
         ("a.aedat4", b"#!AER-DAT4.0\r\n\xff\xff\xff\x7f", "limit is 4 MiB"),
+        ("a.mat", b"# Created by Octave\n" * 9, "save it with -v7"),
         ("a.aedat", b"#!AER-DAT3.1\r\n", "convert it"),
         ("a.bag", b"#ROSBAG V2.0\n\xff\xff\xff\x7f", "limit is 256 MiB"),
         ("0.png", cv2.imencode(".png", np.zeros((1, 8193), np.uint8))[1].tobytes(), "from 1 to 8192"),

@@ -107,7 +107,7 @@ def test_images_sort_by_number(tmp_path):
         (lambda bgr: cv2.cvtColor(bgr, cv2.COLOR_BGR2BGRA), None),
         (lambda bgr: bgr * np.uint16(257), None),
         (lambda bgr: cv2.cvtColor(bgr, cv2.COLOR_BGR2BGRA) * np.uint16(256), None),
-        (lambda bgr: bgr * np.uint16(16), "12 bits"),
+        (lambda bgr: bgr.astype(np.uint16) * 16, "12 bits"),
     ],
 )
 def test_rgba_and_16_bits(tmp_path, clip, convert, note):

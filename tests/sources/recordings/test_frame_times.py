@@ -115,3 +115,11 @@ def test_a_frame_that_a_video_dropped_keeps_its_pulse_to_itself(tmp_path, clip):
     writers.write_raw(tmp_path / "a.raw", clip.events, SIZE, "EVT3", clip.triggers())
     recording = open_recording(clips.write_video(tmp_path / "a.mkv", clip, dropped=[2]), tmp_path / "a.raw")
     assert [frame.t_us for frame in recording.frames()] == clip.times_us[:2] + clip.times_us[3:]
+
+
+def test_microseconds_of_a_fast_camera_are_not_taken_for_milliseconds(tmp_path, clip):
+    events = clip.events.copy()
+    events["t_us"] //= 80
+    clip = clips.Clip(clip.images, [t_us // 80 for t_us in clip.times_us], events)  # 2,000 frames/s
+    writers.write_dat(tmp_path / "a.dat", clip.events, SIZE)
+    assert_clip(clips.with_frames(tmp_path, clip, tmp_path / "a.dat"), clip)

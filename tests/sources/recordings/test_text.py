@@ -181,12 +181,15 @@ def test_unclear_stamps(tmp_path, clip, stamps, error, options):
 
 
 @pytest.mark.parametrize("head", ["", "t,x,y,p\n"])
-@pytest.mark.parametrize("start_us", [0, 5_000_000, 1_700_000_000_000_000])
-def test_a_first_burst_at_one_instant_hides_neither_columns_nor_unit(tmp_path, clip, monkeypatch, head, start_us):
-    monkeypatch.setattr(event_sample, "SAMPLE_EVENTS", 2000)
+@pytest.mark.parametrize(("start_us", "tick_us"), [(0, 1), (0, 1000), (10**9, 1), (1_700_000_000_000_000, 1)])
+def test_a_first_burst_at_one_instant_hides_neither_columns_nor_unit(
+    tmp_path, clip, monkeypatch, head, start_us, tick_us
+):
+    monkeypatch.setattr(event_sample, "SAMPLE_EVENTS", 2500)
     monkeypatch.setattr(text_events, "BLOCK_CHARS", 10_000)
     y, x = np.indices(clips.SIZE).reshape(2, -1)
     events = join_events([make_events(0 * x, x, y, 1), clip.shifted(start_us - 5_000_000).events])
+    events["t_us"] -= events["t_us"] % tick_us
     write_text(tmp_path / "a.csv", events, "{t},{x},{y},{p}\n", head=head)
     assert_events(open_recording(tmp_path / "a.csv"), events)
 
