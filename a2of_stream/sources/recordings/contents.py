@@ -4,9 +4,10 @@ A format hands over its numbers as they are stored. `Recording` sees to units, p
 """
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,6 +19,7 @@ from a2of_stream.records import MAX_SIDE_PX, Break, EventBatch, EventLoss, Trigg
 from a2of_stream.sources.recordings.options import RecordingOptions, Unit
 
 BATCH_EVENTS = 1 << 16
+MAX_LISTED = 12
 Array = NDArray[Any]
 Choice = TypeVar("Choice")
 
@@ -47,7 +49,7 @@ class Edges(NamedTuple):
 
 class StoredFrame(NamedTuple):
     t_us: int  # of the middle of the exposure; in an `untimed` track, the frame's index
-    load: Callable[[], Array]  # grey, RGB or RGBA, of 8 or 16 bits; called, if at all, before the next frame is read
+    load: Callable[[], Array]  # grey, RGB or RGBA, of 8 or 16 bits
 
 
 Chunk = Columns | Edges | EventBatch | Trigger | EventLoss
@@ -57,11 +59,13 @@ Chunk = Columns | Edges | EventBatch | Trigger | EventLoss
 class EventTrack:
     chunks: Callable[[], Iterator[Chunk]]  # each call starts from the beginning
     size: tuple[int, int] | None = None  # (H, W), if the file says
-    unit: Unit | None = "us"  # None if it has to be worked out, which needs `last_time`
+    unit: Unit | None = "us"  # None if it has to be inferred, which needs `last_time`
     last_time: Callable[[], float] | None = None  # as stored, if that takes no pass over the file
     seek: Callable[[float], Iterator[Chunk]] | None = None  # `chunks`, from any point before a stored time
     has_triggers: bool = False  # whether it can have any
     trigger_channel: int | None = None  # the one that another camera would be wired to, if the others are internal
+    columns: str | None = None  # of a table or of named arrays, as `--columns` would give them
+    time_name: str = ""  # of the column or array that holds the times
     aligned: bool = False  # coordinates are in the frames' pixels, perhaps times 32 or 128
     # For one file per pair: the stored time at which the files of the image with this number meet, or NaN.
     boundary: Callable[[int], float] | None = None
@@ -90,6 +94,7 @@ class Contents:
     frames: FrameTrack | None = None
     events: EventTrack | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
+    one_clock: bool = False  # the format is that of a DAVIS, whose one chip times both frames and events
 
 
 @dataclass
@@ -112,7 +117,8 @@ class Reading:
             log.warning("warning: %s", text)
 
     def note_cut(self, cut: Damaged) -> None:
-        self.note(f"{cut}; what precedes the cut is used")
+        finding = str(cut).rpartition(" (")[0] or str(cut)  # a library's reason may differ from pass to pass
+        self.note(f"{cut}; what precedes the cut is used", finding)
 
 
 @contextmanager
@@ -135,9 +141,17 @@ def checked_size(height: int, width: int, origin: object) -> tuple[int, int]:
     return int(height), int(width)
 
 
+def listed(names: Iterable[str]) -> str:
+    """For a message."""
+    first = list(islice(names, MAX_LISTED + 1))
+    if len(first) > MAX_LISTED:
+        first[-1] = "…"
+    return ", ".join(first) or "none"
+
+
 def choose(choices: Mapping[str, Choice], wanted: str | None, what: str, flag: str, path: Path) -> Choice | None:
     """The one that the user named, or the only one."""
-    names = ", ".join(sorted(choices)) or "none"
+    names = listed(sorted(choices))
     if wanted is None:
         if len(choices) > 1:
             raise InputError(f"{path} has several {what}s ({names}): choose one with {flag}")
@@ -165,5 +179,8 @@ def unwrap(t: Array, previous: int | None, bits: int = 32) -> NDArray[np.int64]:
     t = t.astype(np.int64)
     if not len(t):
         return t
-    previous, half = int(t[0]) if previous is None else previous, 1 << bits - 1
-    return previous + ((t - (previous - half)) & (2 * half - 1)) - half
+    if previous is None:
+        previous = int(t[0])
+    period = 1 << bits
+    earliest = previous - period // 2
+    return earliest + ((t - earliest) & (period - 1))

@@ -37,11 +37,6 @@ def _natural_key(path: Path) -> list[str | float]:
     return [int(part) if index % 2 else part.lower() for index, part in enumerate(re.split("([0-9]+)", path.stem))]
 
 
-def file_number(name: str) -> int | None:
-    digits = re.findall("[0-9]+", name.rpartition(".")[0])
-    return int(digits[-1]) if digits else None
-
-
 def image_track(paths: list[Path], stamp_files: list[Path]) -> FrameTrack:
     def frames() -> Iterator[StoredFrame]:
         return (StoredFrame(index, partial(_load, path)) for index, path in enumerate(paths))
@@ -67,8 +62,22 @@ def decode_image(encoded: bytes, origin: Path) -> Array:
             raise InputError(f"{origin} is too large: a side must be from 1 to {MAX_SIDE_PX} pixels") from error
         except Image.UnidentifiedImageError as error:
             raise ValueError("not an image") from error
-    with damage(origin, cv2.error):
-        image = cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_UNCHANGED)
+    with damage(origin, cv2.error):  # unlike IMREAD_UNCHANGED, these flags apply the EXIF orientation
+        image = cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
     if image is None:
         raise Damaged(f"{origin} is cut short or damaged (not a whole image)")
-    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if image.ndim == 3 and image.shape[2] > 2 else image
+    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if image.ndim == 3 else image
+
+
+def demosaic(image: Array, pattern: str) -> Array:
+    """`pattern` names the top left 2×2 pixels, row by row, such as RGGB."""
+    return convert_colour(image, f"Bayer{pattern.upper()}2RGB")
+
+
+def convert_colour(image: Array, conversion: str) -> Array:
+    import cv2
+
+    try:
+        return cv2.cvtColor(image, getattr(cv2, f"COLOR_{conversion}"))
+    except (cv2.error, AttributeError) as error:
+        raise ValueError(f"an image does not fit its encoding, {conversion}") from error
