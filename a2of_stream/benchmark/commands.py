@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from a2of_stream.errors import ProductError
 
 
-def start_command(arguments: list[str], assignments: Sequence[str]) -> subprocess.Popen[bytes]:
+def start_command(arguments: list[str], assignments: Sequence[str], quiet: bool = True) -> subprocess.Popen[bytes]:
     command = [sys.executable, "-m", "a2of_stream", *arguments, *(f"--set={item}" for item in assignments)]
-    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL if quiet else None)
 
 
 def peak_mb_at_end(process: subprocess.Popen[bytes]) -> int:

@@ -1,8 +1,12 @@
 """The `run` command as a subscriber sees it."""
 
+import os
+import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from statistics import median
 from typing import Any
 
@@ -14,6 +18,13 @@ from a2of_stream.stream.subscriber import Subscriber
 
 WARM_UP_US = 1_000_000
 STAGES = ("capture", "pairing", "engine", "publish")  # as the status has them
+
+
+def _close_after(process: "subprocess.Popen[bytes]", subscriber: Subscriber) -> None:
+    """A pipeline that fails to start sends nothing, not even its end."""
+    with suppress(ChildProcessError):
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+    subscriber.close()
 
 
 def measure(
@@ -28,9 +39,12 @@ def measure(
                 keys |= {"camera.width": frame_format.width, "camera.height": frame_format.height}
                 keys |= {"camera.colour": frame_format.channels == 3}
                 settings = [*assignments, *(f"{key}={value}" for key, value in keys.items())]
-                with Subscriber(endpoint, timeout_s=1800) as subscriber:
+                with Subscriber(endpoint) as subscriber:
                     duration = str(seconds + WARM_UP_US / 1e6)
-                    process = start_command(["run", "--config", "simulator.yaml", "--duration", duration], settings)
+                    process = start_command(
+                        ["run", "--config", "simulator.yaml", "--duration", duration], settings, quiet=False
+                    )
+                    threading.Thread(target=_close_after, args=[process, subscriber], daemon=True).start()
                     frames, stages_ms = [], []
                     for frame in subscriber:
                         frames.append((frame.t_us, frame.interpolated, time.time_ns() // 1000 - frame.unix_us))

@@ -11,9 +11,14 @@ OPSET = 18  # the newest whose GridSample every TensorRT 10 reads
 
 
 def to_onnx(graph: nn.Module, inputs: Sequence[Tensor]) -> bytes:
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists the torchvision operators that it lacks
+    from onnxscript import optimizer  # late: it is slow to import
+
+    for name in ("torch.onnx", "onnxscript"):  # they list the operators that they lack, or do not fold
+        logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        program = torch.onnx.export(graph, tuple(inputs), dynamo=True, opset_version=OPSET, verbose=False)
-    assert program is not None
+        exported = torch.export.export(graph, tuple(inputs), strict=False)  # a strict export may pass over rewrites
+        program = torch.onnx.export(exported, (), dynamo=True, opset_version=OPSET, optimize=False, verbose=False)
+        assert program is not None
+        optimizer.optimize(program.model)  # torch 2.5 does not, and TensorRT cannot read the sequences that it leaves
     return program.model_proto.SerializeToString()

@@ -67,6 +67,14 @@ def free_port():
         return server.getsockname()[1]
 
 
+@pytest.mark.main_job
+def test_a_recording_streams_whole_into_a_subscriber(start, clip):
+    process, subscriber = start("recording.yaml", f"camera.path={clip}", "factor=2", "max_delay_ms=2000")
+    frames = list(subscriber)
+    assert process.wait() == 0 and subscriber.status["backend"] != "torch float32"
+    assert sum(not frame.interpolated for frame in frames) == 11 < len(frames)
+
+
 def test_a_real_recording_streams_in_order_and_sheds_what_does_not_fit(start, recordings):
     path = recordings / "davis346.aedat4"
     process, subscriber = start("recording.yaml", f"camera.path={path}", "factor=256", "max_delay_ms=1000")
@@ -120,7 +128,7 @@ def test_captured_frames_go_on_when_the_ring_fails(start):
     assert next(frame for frame in subscriber if not frame.interpolated) and subscriber.lost == 0
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [pytest.param(signal.SIGINT, marks=pytest.mark.main_job), signal.SIGTERM])
 def test_a_signal_ends_it_cleanly_and_it_reports_as_asked(start, stop, tmp_path):
     port, video = free_port(), tmp_path / "live.mkv"
     options = [f"metrics.port={port}", "log_format=json", f"output.video={video}", "max_delay_ms=2000"]

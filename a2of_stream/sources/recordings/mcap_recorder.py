@@ -12,7 +12,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from mcap.writer import CompressionType, Writer
 from typing_extensions import Self
 
 from a2of_stream import __version__
@@ -112,6 +111,8 @@ class Recorder:
                 pass
 
     def _write_file(self, file: BinaryIO) -> None:
+        from mcap.writer import CompressionType, Writer  # late: a GPU host need not have it
+
         writer = Writer(file, compression=CompressionType.LZ4)
         writer.start(PROFILE)
         writer.add_metadata(PROFILE, self._metadata)
