@@ -4,24 +4,24 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from a2of_stream.api.interpolator import Interpolator
     from a2of_stream.errors import InputError, ProductError
-    from a2of_stream.interpolator import Interpolator
-    from a2of_stream.records import Frame, make_events
-    from a2of_stream.sources.recordings import open_recording
-    from a2of_stream.stream.subscriber import Subscriber
+    from a2of_stream.packets import Frame, make_events
+    from a2of_stream.recordings import open_recording
+    from a2of_stream.transport.subscriber import Subscriber
 
 __version__ = "0.1.0"
 __all__ = ["Frame", "InputError", "Interpolator", "ProductError", "Subscriber", "make_events", "open_recording"]
 
 # Imported on first use, so that a subscriber never loads torch.
 _HOMES = {
-    "Frame": "records",
+    "Frame": "packets",
     "InputError": "errors",
-    "Interpolator": "interpolator",
+    "Interpolator": "api.interpolator",
     "ProductError": "errors",
-    "Subscriber": "stream.subscriber",
-    "make_events": "records",
-    "open_recording": "sources.recordings",
+    "Subscriber": "transport.subscriber",
+    "make_events": "packets",
+    "open_recording": "recordings",
 }
 
 

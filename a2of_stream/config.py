@@ -9,22 +9,22 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, model_validator
 from typing_extensions import Self
 
+from a2of_stream.cameras.basler import BaslerSettings
+from a2of_stream.cameras.davis import DavisSensorSettings, DavisSettings
+from a2of_stream.cameras.dvxplorer import DvxplorerSettings
+from a2of_stream.cameras.metavision import MetavisionSettings
+from a2of_stream.cameras.neuromorphic import NeuromorphicSettings
+from a2of_stream.cameras.opencv import OpenCVSettings
+from a2of_stream.cameras.recorded import RecordedSettings
+from a2of_stream.cameras.simulated.camera import SimulatorSettings
+from a2of_stream.cameras.simulated.rig import SimulatedCameraSettings, SimulatedSensorSettings
+from a2of_stream.cameras.source import SourceSettings
+from a2of_stream.common.settings import Settings, SettingsPath, read_yaml, validate
 from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.errors import InputError
-from a2of_stream.settings import Settings, SettingsPath, read_yaml, validate
-from a2of_stream.sources.basler import BaslerSettings
-from a2of_stream.sources.davis import DavisSensorSettings, DavisSettings
-from a2of_stream.sources.dvxplorer import DvxplorerSettings
-from a2of_stream.sources.metavision import MetavisionSettings
-from a2of_stream.sources.neuromorphic import NeuromorphicSettings
-from a2of_stream.sources.opencv import OpenCVSettings
-from a2of_stream.sources.recorded import RecordedSettings
-from a2of_stream.sources.simulated_rig import SimulatedCameraSettings, SimulatedSensorSettings
-from a2of_stream.sources.simulator import SimulatorSettings
-from a2of_stream.sources.source import SourceSettings
-from a2of_stream.stream.publisher import PublisherSettings
-from a2of_stream.sync.geometry import GeometrySettings
-from a2of_stream.sync.settings import SyncSettings
+from a2of_stream.geometry.mapping import GeometrySettings
+from a2of_stream.timesync.settings import SyncSettings
+from a2of_stream.transport.publisher import PublisherSettings
 
 PRESETS = Path(__file__).with_name("presets")
 DEFAULT_FACTOR = 8

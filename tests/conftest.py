@@ -7,8 +7,8 @@ import hypothesis
 import numpy as np
 import pytest
 
-from a2of_stream.records import EventBatch, Frame, join_events
-from a2of_stream.sources.simulator import SimulatorSettings
+from a2of_stream.cameras.simulated.camera import SimulatorSettings
+from a2of_stream.packets import EventBatch, Frame, join_events
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

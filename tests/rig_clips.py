@@ -3,10 +3,10 @@
 import cv2
 import numpy as np
 
-from a2of_stream.records import EventBatch, Frame, shift_events
-from a2of_stream.sources.event_sensor import EventSensor
-from a2of_stream.sources.recordings.mcap_recorder import Recorder
-from a2of_stream.sync.calibration import Calibration, Lens, pixel_centres
+from a2of_stream.cameras.simulated.event_sensor import EventSensor
+from a2of_stream.geometry.calibration import Calibration, Lens, pixel_centres
+from a2of_stream.packets import EventBatch, Frame, shift_events
+from a2of_stream.recordings.mcap.recorder import Recorder
 
 INTERVAL_US = 40_000
 STEPS = 5  # of the sensor in each interval

@@ -209,7 +209,7 @@ class SimulatedCuda:
             "synchronize": self.synchronize,
             "empty_cache": lambda: None,
         }
-        from a2of_stream import cuda
+        from a2of_stream.common import cuda
 
         with ExitStack() as stack:
             stack.enter_context(mock.patch.multiple(torch.cuda, **replacements))

@@ -1,5 +1,5 @@
-from a2of_stream.records import join_events
-from a2of_stream.sources.event_sensor import EventSensor
+from a2of_stream.cameras.simulated.event_sensor import EventSensor
+from a2of_stream.packets import join_events
 
 
 def simulate_events(frames, times_us, traits=None, seed=0):

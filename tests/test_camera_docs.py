@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from a2of_stream.cameras.source import SourceSettings
 from a2of_stream.cli import main
 from a2of_stream.config import PRESETS, load_config
-from a2of_stream.sources.source import SourceSettings
-from a2of_stream.sync.settings import SyncSettings
+from a2of_stream.timesync.settings import SyncSettings
 from tests.docs_pages import DOCS, examples
 
 TEXT = (DOCS / "cameras.md").read_text() + (DOCS / "two-camera-rig.md").read_text()

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import cv2
 
-from a2of_stream.calibrate import command, samples, solve
-from a2of_stream.calibrate.parameters import distance_px
 from a2of_stream.cli import main
-from a2of_stream.sync.calibration import load_calibration
+from a2of_stream.geometry.calibrate import command, samples, solve
+from a2of_stream.geometry.calibrate.parameters import distance_px
+from a2of_stream.geometry.calibration import load_calibration
 from tests.docs_pages import examples
 from tests.rig_clips import film, true_map, waved, write_clip
 

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 ROOT = Path(__file__).resolve().parents[1]
 sys.path[0] = str(ROOT)  # it runs from a tree that is not installed
 
-from a2of_stream.benchmark.report import markdown_table
 from a2of_stream.cli import run_command
+from tools.benchmark.report import markdown_table
 
 GPU_BACKENDS = ("torch", "tensorrt", "tensorrt-rtx", "torch-tensorrt")
 PUBLIC_CLIPS = [folder / "shared/recordings/ecd_slider_depth" for folder in (ROOT, ROOT.parent)]

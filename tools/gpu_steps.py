@@ -16,32 +16,32 @@ import numpy as np
 import torch
 
 from a2of_stream import Frame, Interpolator, ProductError, make_events, open_recording
-from a2of_stream.benchmark import events as event_benchmark
-from a2of_stream.benchmark import live as live_benchmark
-from a2of_stream.benchmark import throughput as throughput_benchmark
-from a2of_stream.benchmark.report import frame_format_of
-from a2of_stream.benchmark.rife import INSTALL_HINT, load_rife
-from a2of_stream.benchmark.workload import INTERVAL_US, Workload
+from a2of_stream.cameras.simulated.camera import SimulatorSettings
+from a2of_stream.cameras.simulated.scene import Scene
 from a2of_stream.cli.config_options import size
+from a2of_stream.common.cuda import why_no_gpu
 from a2of_stream.config import Processing
-from a2of_stream.cuda import why_no_gpu
 from a2of_stream.engine.graphs import Graphs
 from a2of_stream.engine.loading import backend_kinds, open_engine
 from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.errors import EngineError
+from a2of_stream.evaluation.metrics import psnr_db
+from a2of_stream.evaluation.rife import INSTALL_HINT, load_rife
 from a2of_stream.events.tensor import event_tensors
-from a2of_stream.interpolation import Interpolation
+from a2of_stream.geometry.mapping import Geometry
 from a2of_stream.model.weights import load_network
-from a2of_stream.records import Events, FrameFormat
-from a2of_stream.sources.scene import Scene
-from a2of_stream.sources.simulator import SimulatorSettings
-from a2of_stream.sync.geometry import Geometry
+from a2of_stream.packets import Events, FrameFormat
+from a2of_stream.pipeline.frame_maker import FrameMaker
 from a2of_stream.training.augment import Batch
 from a2of_stream.training.data import Data
 from a2of_stream.training.learner import Learner
-from a2of_stream.training.metrics import psnr_db
 from a2of_stream.training.recipe import load_recipe
 from a2of_stream.training.skipping import skipped_pairs
+from tools.benchmark import events as event_benchmark
+from tools.benchmark import live as live_benchmark
+from tools.benchmark import throughput as throughput_benchmark
+from tools.benchmark.report import frame_format_of
+from tools.benchmark.workload import INTERVAL_US, Workload
 
 FACTOR = 8
 LEAST_PSNR_DB = 48.0
@@ -155,16 +155,16 @@ def events(device: str, size_text: str, seconds: str) -> Iterator[Row]:
 def profile(device: str, size_text: str) -> Iterator[Row]:
     """Where a dense pair's time goes, on the device and then on the host."""
     frame_format, settings = frame_format_of(size(size_text)), Processing(engine=_engine(device))
-    interpolation = Interpolation(load_network(), settings, Geometry(settings, frame_format, frame_format[:2]))
+    maker = FrameMaker(load_network(), settings, Geometry(settings, frame_format, frame_format[:2]))
     workload, pairs = Workload(frame_format, "dense"), 20 if device == "cuda" else 1
 
     def pair() -> float:
         started_s = time.perf_counter()
-        interpolation.ring.clear()
+        maker.ring.clear()
         for batch in workload.batches:
-            interpolation.ring.push(batch)
+            maker.ring.push(batch)
         times_us = [INTERVAL_US * step // FACTOR for step in range(1, FACTOR)]
-        made = list(interpolation.batches(workload.frames[0], workload.frames[1], times_us))
+        made = list(maker.batches(workload.frames[0], workload.frames[1], times_us))
         queued_s = time.perf_counter() - started_s
         made[-1].images()
         return queued_s

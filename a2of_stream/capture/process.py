@@ -11,11 +11,11 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from a2of_stream.capture.packets import decode
+from a2of_stream.cameras.source import SourceSettings
+from a2of_stream.capture.encoding import decode
 from a2of_stream.capture.ring import RingReader, new_memory
-from a2of_stream.child_process import start_module
-from a2of_stream.records import EventLoss, Packet, host_now_us
-from a2of_stream.sources.source import SourceSettings
+from a2of_stream.common.child_process import start_module
+from a2of_stream.packets import EventLoss, Packet, host_now_us
 
 OPEN_TIMEOUT_US = 60_000_000
 START_TIMEOUT_US = 10_000_000
@@ -72,12 +72,12 @@ class ProducerProcess:
         """What it has written, in that order, each with the host's time of writing."""
         until_ns, stamped = time.monotonic_ns(), list[tuple[int, Packet]]()
         for ring, items in zip(self._rings, ("frames", "events")):
-            for record in ring.read(until_ns):
-                if record.overtaken:
-                    losses[f"{items} overwritten in capture"] += record.lost_before
+            for entry in ring.read(until_ns):
+                if entry.overtaken:
+                    losses[f"{items} overwritten in capture"] += entry.lost_before
                     if items == "events":
-                        stamped.append((record.stamp_ns, EventLoss()))
-                stamped.append((record.stamp_ns, decode(record.label, record.payload)))
+                        stamped.append((entry.stamp_ns, EventLoss()))
+                stamped.append((entry.stamp_ns, decode(entry.label, entry.payload)))
         return [(stamp_ns // 1000, packet) for stamp_ns, packet in sorted(stamped, key=lambda item: item[0])]
 
     def close(self, grace_s: float) -> None:

@@ -16,12 +16,12 @@ import time
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 
-from a2of_stream.capture.packets import encode
+from a2of_stream.cameras.source import IDLE_S, Source
+from a2of_stream.capture.encoding import encode
 from a2of_stream.capture.ring import RingWriter
+from a2of_stream.common.redaction import redact
 from a2of_stream.errors import DeviceError, InputError, ProductError
-from a2of_stream.records import EVENT_DTYPE, Break, EventBatch, Frame, FrameFormat, Packet, UntimedFrame, host_now_us
-from a2of_stream.redaction import redact
-from a2of_stream.sources.source import IDLE_S, Source
+from a2of_stream.packets import EVENT_DTYPE, Break, EventBatch, Frame, FrameFormat, Packet, UntimedFrame, host_now_us
 
 MIB = 1 << 20
 DISCARD_PERIOD_S = 0.05

@@ -1,4 +1,4 @@
-"""A ring of records in shared memory, with one writer that never waits and one reader.
+"""A ring of entries in shared memory, with one writer that never waits and one reader.
 
 The memory is an anonymous file: it has no name to leave behind, and takes nothing from /dev/shm.
 """
@@ -23,9 +23,9 @@ _MFD_CLOEXEC = 1
 _FENCE = threading.Lock()
 
 
-class Record(NamedTuple):
+class Entry(NamedTuple):
     stamp_ns: int
-    lost_before: int  # items in the records that were overwritten unread, just before this one
+    lost_before: int  # items in the entries that were overwritten unread, just before this one
     overtaken: bool
     label: bytes
     payload: Bytes
@@ -89,8 +89,8 @@ class RingReader(_Ring):
     def heartbeat_us(self) -> int:
         return int(self._header[_HEARTBEAT])
 
-    def read(self, until_ns: int) -> Iterator[Record]:
-        """The records stamped up to `until_ns`. A reader that was overtaken goes on with the newest."""
+    def read(self, until_ns: int) -> Iterator[Entry]:
+        """The entries stamped up to `until_ns`. A reader that was overtaken goes on with the newest."""
         while self._position < self._header[_PUBLISHED]:
             _fence()
             prefix = self._copy(0, _PREFIX.size)
@@ -101,10 +101,10 @@ class RingReader(_Ring):
                 label = self._copy(_PREFIX.size, label_size)
                 payload = self._copy(_PREFIX.size + label_size, payload_size)
                 if label is not None and payload is not None:
-                    record = Record(stamp_ns, items_before - self._items, self._overtaken, label.tobytes(), payload)
+                    entry = Entry(stamp_ns, items_before - self._items, self._overtaken, label.tobytes(), payload)
                     self._position += _PREFIX.size + label_size + payload_size
                     self._items, self._overtaken = items_before + items, False
-                    yield record
+                    yield entry
                     continue
             self._position, self._overtaken = int(self._header[_NEWEST]), True
 

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from typing_extensions import Self
 
+from a2of_stream.cameras.source import SourceSettings
 from a2of_stream.capture.process import ProducerProcess
 from a2of_stream.errors import DeviceError, InputError
-from a2of_stream.records import FrameFormat, Packet, host_now_us
-from a2of_stream.sources.source import SourceSettings
+from a2of_stream.packets import FrameFormat, Packet, host_now_us
 
 FIRST_BACKOFF_S = 0.1
 MAX_BACKOFF_S = 1.0

@@ -3,7 +3,7 @@ from pathlib import Path
 
 from a2of_stream.cli.processing_options import add_scoring_options, processing_settings
 from a2of_stream.cli.recording_options import open_from_arguments
-from a2of_stream.whole_file import check_new_file
+from a2of_stream.common.outputs import check_new_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,9 +20,9 @@ def run(arguments: argparse.Namespace) -> None:
     recording = open_from_arguments(arguments.recording, arguments)
     output = check_new_file(arguments.output, arguments.overwrite, recording.inputs)
 
-    from a2of_stream.interpolation import configured_network
     from a2of_stream.model.weights import save_network
-    from a2of_stream.offline.adaptation import adapt  # late: torch is slow to import
+    from a2of_stream.pipeline.frame_maker import configured_network
+    from a2of_stream.training.adaptation import adapt  # late: torch is slow to import
 
     network = configured_network(settings)
     outcome = adapt(network, recording, settings, arguments.skip, arguments.steps, arguments.rate)

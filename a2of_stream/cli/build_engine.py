@@ -3,7 +3,7 @@ from typing import get_args
 
 from a2of_stream.cli.config_options import add_config_options, size
 from a2of_stream.engine.settings import BackendName, Precision
-from a2of_stream.prebuild import prebuild
+from a2of_stream.pipeline.prebuild import prebuild
 
 _FLAGS = {
     "weights": "weights",

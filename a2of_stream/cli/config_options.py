@@ -3,7 +3,7 @@
 import argparse
 import math
 
-from a2of_stream.records import MAX_SIDE_PX
+from a2of_stream.packets import MAX_SIDE_PX
 
 
 def add_set_option(parser: argparse.ArgumentParser) -> None:

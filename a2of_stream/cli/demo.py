@@ -2,13 +2,13 @@ import argparse
 from itertools import takewhile
 from pathlib import Path
 
+from a2of_stream.cameras.simulated.camera import SimulatorSettings
 from a2of_stream.cli.config_options import add_set_option, seconds
 from a2of_stream.config import PRESETS, load_config
 from a2of_stream.errors import InputError
-from a2of_stream.offline.replay import open_video, replay, summary
-from a2of_stream.records import Frame
-from a2of_stream.sources.simulator import SimulatorSettings
-from a2of_stream.sync.geometry import Geometry
+from a2of_stream.geometry.mapping import Geometry
+from a2of_stream.packets import Frame
+from a2of_stream.pipeline.replay import open_video, replay, summary
 
 _NEXT = """To watch it live, run these in two terminals:
   a2of-stream run --config simulator.yaml

@@ -2,11 +2,11 @@ import argparse
 
 from a2of_stream.cli.config_options import add_set_option, seconds
 from a2of_stream.cli.recording_options import add_recording_options, open_from_arguments
+from a2of_stream.common.settings import validate
 from a2of_stream.config import Processing
 from a2of_stream.doctor.checks import check_machine, check_recording, check_rig
 from a2of_stream.doctor.findings import show
-from a2of_stream.live.rig import load_rig
-from a2of_stream.settings import validate
+from a2of_stream.pipeline.rig import load_rig
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

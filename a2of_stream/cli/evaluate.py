@@ -4,7 +4,7 @@ from pathlib import Path
 
 from a2of_stream.cli.processing_options import add_scoring_options, processing_settings
 from a2of_stream.cli.recording_options import open_from_arguments
-from a2of_stream.whole_file import check_new_file, write_whole
+from a2of_stream.common.outputs import check_new_file, write_whole
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,10 +25,10 @@ def run(arguments: argparse.Namespace) -> None:
     inputs = [path for recording in recordings for path in recording.inputs]
     report = arguments.report and check_new_file(arguments.report, arguments.overwrite, inputs)
 
-    from a2of_stream.benchmark.rife import load_rife  # late: torch is slow to import
-    from a2of_stream.interpolation import configured_network
-    from a2of_stream.offline.evaluation import OURS, as_table, evaluate, summarise
-    from a2of_stream.offline.worst_frames import WorstFrames
+    from a2of_stream.evaluation.evaluate import OURS, as_table, evaluate, summarise
+    from a2of_stream.evaluation.rife import load_rife  # late: torch is slow to import
+    from a2of_stream.evaluation.worst_frames import WorstFrames
+    from a2of_stream.pipeline.frame_maker import configured_network
 
     networks = {OURS: configured_network(settings)} | ({"rife": load_rife()} if arguments.rife else {})
     worst, with_events = WorstFrames(), not arguments.withhold_events

@@ -5,7 +5,7 @@ import dataclasses
 import json
 
 from a2of_stream.cli.recording_options import add_recording_options, open_from_arguments
-from a2of_stream.sources.recordings.summary import summarise
+from a2of_stream.doctor.summary import summarise
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

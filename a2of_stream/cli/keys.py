@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from a2of_stream.stream.keys import make_keys
+from a2of_stream.transport.keys import make_keys
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 
 from a2of_stream.cli.config_options import add_set_option
 from a2of_stream.cli.recording_options import add_recording_options
+from a2of_stream.common.settings import validate
 from a2of_stream.config import Processing
-from a2of_stream.settings import validate
 
 
 def add_processing_options(parser: argparse.ArgumentParser) -> None:

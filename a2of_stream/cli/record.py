@@ -3,8 +3,8 @@ from pathlib import Path
 
 from a2of_stream.cli.config_options import add_config_options, seconds
 from a2of_stream.errors import InputError
-from a2of_stream.live.record import record, summary
-from a2of_stream.live.rig import load_rig
+from a2of_stream.pipeline.record import record, summary
+from a2of_stream.pipeline.rig import load_rig
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 from a2of_stream.errors import InputError
-from a2of_stream.sources.recordings import Recording, RecordingOptions, open_recording
+from a2of_stream.recordings import Recording, RecordingOptions, open_recording
 
 _EVERYDAY = ("events", "time_offset_us", "start_s", "end_s")
 

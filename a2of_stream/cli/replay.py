@@ -4,7 +4,7 @@ from pathlib import Path
 from a2of_stream.cli.processing_options import add_processing_options, processing_settings
 from a2of_stream.cli.recording_options import open_from_arguments
 from a2of_stream.errors import InputError
-from a2of_stream.offline.replay import open_video, prepare, replay, summary
+from a2of_stream.pipeline.replay import open_video, prepare, replay, summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,7 +2,7 @@ import argparse
 
 from a2of_stream.cli.config_options import add_config_options, seconds
 from a2of_stream.config import load_config
-from a2of_stream.live.run import run_live
+from a2of_stream.pipeline.run import run_live
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,8 +2,8 @@ import argparse
 import contextlib
 from pathlib import Path
 
-from a2of_stream.stream.endpoints import DEFAULT_ENDPOINT
-from a2of_stream.stream.viewer.server import open_viewer
+from a2of_stream.transport.endpoints import DEFAULT_ENDPOINT
+from a2of_stream.viewer.server import open_viewer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from a2of_stream.calibrate.quality import parallax
-from a2of_stream.calibrate.result import MOST_PARALLAX
-from a2of_stream.calibrate.samples import Sample
-from a2of_stream.calibrate.solve import MEDIUM_PX, NoMatch, Solution, solve
-from a2of_stream.calibrate.views import Views
 from a2of_stream.doctor.findings import Finding, note, ok, problem
-from a2of_stream.records import FrameFormat, Packet
-from a2of_stream.sync.calibration import Calibration, pixel_centres
-from a2of_stream.sync.geometry import Geometry
-from a2of_stream.sync.offset import Offset, find_offset
+from a2of_stream.geometry.calibrate.quality import parallax
+from a2of_stream.geometry.calibrate.result import MOST_PARALLAX
+from a2of_stream.geometry.calibrate.samples import Sample
+from a2of_stream.geometry.calibrate.solve import MEDIUM_PX, NoMatch, Solution, solve
+from a2of_stream.geometry.calibrate.views import Views
+from a2of_stream.geometry.calibration import Calibration, pixel_centres
+from a2of_stream.geometry.mapping import Geometry
+from a2of_stream.packets import FrameFormat, Packet
+from a2of_stream.timesync.offset import Offset, find_offset
 
 MOST_MISALIGNMENT = 1.5  # in pixels of the coarser camera, or
 MOST_MISALIGNMENT_SHARE = 0.003  # of the frame's width, if that is more

@@ -73,7 +73,7 @@ def _check_sdk(sdk: Sdk, search: bool) -> Iterator[Finding]:
     yield ok("SDK", f"{sdk.name}, for {sdk.cameras}")
     if search:
         try:
-            names = importlib.import_module(f"a2of_stream.sources.{sdk.source}").discover()
+            names = importlib.import_module(f"a2of_stream.cameras.{sdk.source}").discover()
         except Exception as error:
             text, _, advice = str(error).partition("\n")
             yield problem("cameras", f"{sdk.name}: {text}", advice or "Check the USB permissions.")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from itertools import chain, takewhile
 
-from a2of_stream.calibrate.samples import Sampler
+from a2of_stream.cameras.playback import time_of
 from a2of_stream.config import Processing
 from a2of_stream.doctor.agreement import check_agreement
 from a2of_stream.doctor.cameras import check_cameras
@@ -13,13 +13,13 @@ from a2of_stream.doctor.findings import Finding, problem
 from a2of_stream.doctor.frames import FrameCounts
 from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.errors import InputError, ProductError
-from a2of_stream.live.record import captured
-from a2of_stream.live.rig import Rig
-from a2of_stream.offline.as_recorded import as_recorded, is_ours, recorded_packets
-from a2of_stream.records import EventBatch, EventLoss, Frame, Packet
-from a2of_stream.sources.playback import time_of
-from a2of_stream.sources.recordings import Recording
-from a2of_stream.sync.geometry import Geometry
+from a2of_stream.geometry.calibrate.samples import Sampler
+from a2of_stream.geometry.mapping import Geometry
+from a2of_stream.packets import EventBatch, EventLoss, Frame, Packet
+from a2of_stream.pipeline.as_recorded import as_recorded, is_ours, recorded_packets
+from a2of_stream.pipeline.record import captured
+from a2of_stream.pipeline.rig import Rig
+from a2of_stream.recordings import Recording
 
 
 def check_machine(engine: EngineSettings, search: bool) -> Iterator[Finding]:

@@ -11,7 +11,7 @@ from a2of_stream.errors import EngineError
 def check_compute(settings: EngineSettings) -> Iterator[Finding]:
     import torch
 
-    from a2of_stream.cuda import why_no_gpu
+    from a2of_stream.common.cuda import why_no_gpu
     from a2of_stream.engine.loading import backend_kinds
 
     if torch.cuda.is_available():

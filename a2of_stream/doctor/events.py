@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from a2of_stream.doctor.findings import Finding, note, ok, problem
-from a2of_stream.records import EventBatch, Events
+from a2of_stream.packets import EventBatch, Events
 
 BIN_US = 250
 MOST_BINS = 1 << 20

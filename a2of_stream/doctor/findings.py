@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Literal
 
-from a2of_stream.redaction import redact
+from a2of_stream.common.redaction import redact
 
 
 @dataclass(frozen=True)

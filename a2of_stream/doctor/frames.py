@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from a2of_stream.doctor.findings import Finding, ok, problem
-from a2of_stream.records import Frame
+from a2of_stream.packets import Frame
 
 
 class FrameCounts:

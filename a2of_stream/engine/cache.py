@@ -11,8 +11,8 @@ from typing import Any
 
 from torch import nn
 
+from a2of_stream.common.outputs import write_whole
 from a2of_stream.errors import InputError
-from a2of_stream.whole_file import write_whole
 
 MANIFEST = "manifest.json"
 
@@ -30,7 +30,7 @@ def weights_digest(network: nn.Module) -> str:
 def code_digest() -> str:
     """Of the code that shapes an engine, so that an upgrade never runs an old one."""
     package = Path(__file__).parents[1]
-    files = sorted([*package.glob("model/*.py"), *package.glob("engine/*.py")])
+    files = sorted([*package.glob("model/*.py"), *package.glob("engine/**/*.py")])
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
 
 

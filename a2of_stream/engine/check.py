@@ -10,7 +10,7 @@ from torch import Tensor
 
 from a2of_stream.engine.engine import Engine
 from a2of_stream.engine.graphs import Graphs
-from a2of_stream.records import Frame, FrameFormat, Image
+from a2of_stream.packets import Frame, FrameFormat, Image
 
 LEAST_PSNR_DB = 50.0
 _INTERVAL_US = 10_000

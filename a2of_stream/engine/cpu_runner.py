@@ -11,11 +11,11 @@ from llvmlite import ir
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from a2of_stream.cuda import Launch
-from a2of_stream.engine.backend import Program
+from a2of_stream.common.cuda import Launch
+from a2of_stream.common.jit import kernel
+from a2of_stream.engine.backends.backend import Program
 from a2of_stream.engine.runner import PAIR, Download, Layout, Runner
-from a2of_stream.jit import kernel
-from a2of_stream.records import Flow, Image
+from a2of_stream.packets import Flow, Image
 
 
 class CpuRunner(Runner):

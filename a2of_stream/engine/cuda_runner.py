@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from a2of_stream.cuda import Downloader, GraphRecorder, Launch, Uploader
-from a2of_stream.engine.backend import Program
+from a2of_stream.common.cuda import Downloader, GraphPool, Launch, Uploader
+from a2of_stream.engine.backends.backend import Program
 from a2of_stream.engine.runner import PAIR, Download, Layout, Runner
-from a2of_stream.records import Image
+from a2of_stream.packets import Image
 
 _MEAN_BYTES = 4
 _ROW_ALIGNMENT = 16
@@ -32,9 +32,9 @@ class CudaRunner(Runner):
         self._results = torch.zeros(slots, row_bytes, dtype=torch.uint8, device=layout.device)
         self._flows: Tensor | None = None  # made when someone first asks for them
 
-        recorder = GraphRecorder()
-        self._pair = recorder.capture(self._bind_pair())
-        self._between = {size: self._capture_between(recorder, size) for size in programs if size != PAIR}
+        pool = GraphPool()
+        self._pair = pool.capture(self._bind_pair())
+        self._between = {size: self._capture_between(pool, size) for size in programs if size != PAIR}
         self._frame_upload = Uploader(self._incoming.shape, torch.uint8)
         self._schedule_upload = Uploader(self._schedule.shape, torch.float32)
         self._download = Downloader()
@@ -78,7 +78,7 @@ class CudaRunner(Runner):
 
         return launch
 
-    def _capture_between(self, recorder: GraphRecorder, size: int) -> Launch:
+    def _capture_between(self, pool: GraphPool, size: int) -> Launch:
         next_slot, all_taus = self._schedule[:1], self._schedule[1:]
         whole, tensors = self.event_tensors[:1], self.event_tensors[1:]
         before, taus = torch.zeros_like(tensors[:size]), all_taus[:size].clone()
@@ -99,7 +99,7 @@ class CudaRunner(Runner):
             next_slot.zero_()
             launch()
 
-        return recorder.capture(launch, warm_up)
+        return pool.capture(launch, warm_up)
 
     def _enlarged(self, flows: Tensor, start: int) -> Tensor:
         height, width, _ = self._layout.frame_format

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from a2of_stream.engine.backend import Program
+from a2of_stream.engine.backends.backend import Program
 from a2of_stream.engine.runner import PAIR, Download, Layout, Runner
 from a2of_stream.errors import EngineError
-from a2of_stream.records import Flow, Frame, FrameFormat, Image
+from a2of_stream.packets import Flow, Frame, FrameFormat, Image
 
 MAX_SLOTS = 32
 SLOTS_BYTES = 512 << 20

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from a2of_stream.engine.runner import Layout
 from a2of_stream.model.layers import LEAK, Residual, pad_to_multiple
 from a2of_stream.model.network import Network
-from a2of_stream.records import FrameFormat
+from a2of_stream.packets import FrameFormat
 
 
 class PairGraph(nn.Module):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from a2of_stream.engine.engine import Batch, Engine, Fill
 from a2of_stream.engine.runner import Download
-from a2of_stream.records import Frame
+from a2of_stream.packets import Frame
 
 
 class _Pending(Download):

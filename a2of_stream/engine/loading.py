@@ -10,21 +10,21 @@ from pathlib import Path
 
 import torch
 
-from a2of_stream import cuda
-from a2of_stream.engine.backend import Backend, gpu_name
+from a2of_stream.common import cuda
+from a2of_stream.engine.backends.backend import Backend, gpu_name
+from a2of_stream.engine.backends.openvino_backend import OpenVinoBackend
+from a2of_stream.engine.backends.tensorrt_backend import TensorRtBackend, TensorRtRtxBackend, TorchTensorRtBackend
+from a2of_stream.engine.backends.torch_backend import TorchBackend
 from a2of_stream.engine.cache import CachedEngine, code_digest, weights_digest
 from a2of_stream.engine.check import LEAST_PSNR_DB, checked_counts, psnr_against_torch_db
 from a2of_stream.engine.engine import MAX_SLOTS, SLOTS_BYTES, Engine
 from a2of_stream.engine.graphs import Graphs
 from a2of_stream.engine.lanes import Lanes
-from a2of_stream.engine.openvino_backend import OpenVinoBackend
 from a2of_stream.engine.runner import PAIR
 from a2of_stream.engine.settings import EngineSettings
-from a2of_stream.engine.tensorrt_backend import TensorRtBackend, TensorRtRtxBackend, TorchTensorRtBackend
-from a2of_stream.engine.torch_backend import TorchBackend
 from a2of_stream.errors import EngineError, GpuLostError, InputError, first_line
 from a2of_stream.model.network import Network
-from a2of_stream.records import FrameFormat
+from a2of_stream.packets import FrameFormat
 
 GPU_BACKENDS: list[type[Backend]] = [TensorRtBackend, TensorRtRtxBackend, TorchTensorRtBackend, TorchBackend]
 CPU_BACKENDS: list[type[Backend]] = [OpenVinoBackend, TorchBackend]

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 from numpy.typing import NDArray
 
-from a2of_stream.engine.backend import Program
-from a2of_stream.records import FrameFormat, Image
+from a2of_stream.engine.backends.backend import Program
+from a2of_stream.packets import FrameFormat, Image
 
 PAIR = 0  # the key of the pair's program among those of the batch sizes
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from a2of_stream.settings import Settings, SettingsPath
+from a2of_stream.common.settings import Settings, SettingsPath
 
 BackendName = Literal["auto", "tensorrt", "tensorrt-rtx", "torch-tensorrt", "torch", "openvino"]
 RtxCapability = Literal["8.0", "8.6", "8.9", "12.0", "12.1"]

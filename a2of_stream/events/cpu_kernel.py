@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from a2of_stream.jit import kernel
+from a2of_stream.common.jit import kernel
 
 LOOK_AHEAD = 24  # events; a large tensor is not in the cache, and waiting for each cell would take most of the time
 

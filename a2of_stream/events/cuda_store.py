@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from a2of_stream.cuda import GraphRecorder, Launch, Uploader
+from a2of_stream.common.cuda import GraphPool, Launch, Uploader
 from a2of_stream.events.remapping import Remapping
 from a2of_stream.events.store import EventStore, spans, write_into
 from a2of_stream.events.tensor import accumulate, add_events
@@ -74,8 +74,8 @@ class _FillGraphs:
         self._slices = out.new_zeros(len(out), 4, *size, dtype=torch.float32)  # zero between fills
         # The next event, the end of the events, t0, t1 and the cuts. So far it asks for no event.
         self._request = words.new_zeros(4 + len(out))
-        self._recorder = GraphRecorder()
-        self._adders = {count: self._recorder.capture(self._adder(count)) for count in CHUNK_EVENTS}
+        self._pool = GraphPool()
+        self._adders = {count: self._pool.capture(self._adder(count)) for count in CHUNK_EVENTS}
         self._finishers: dict[int, Launch] = {}
         self._upload = Uploader(self._request.shape, torch.int64)
 
@@ -85,7 +85,7 @@ class _FillGraphs:
 
     def fill(self, slots: int, start: int, end: int, t0_us: int, t1_us: int, cuts_us: Sequence[int]) -> None:
         if slots not in self._finishers:
-            self._finishers[slots] = self._recorder.capture(self._finisher(slots))
+            self._finishers[slots] = self._pool.capture(self._finisher(slots))
         request = self._upload.staging()
         request[:] = _NEVER_US
         request[: 4 + len(cuts_us)] = start, end, t0_us, t1_us, *cuts_us

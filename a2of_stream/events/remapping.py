@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from a2of_stream.records import EventMap, within
+from a2of_stream.packets import EventMap, within
 
 NOWHERE = 0xFFFFFFFF  # an address outside every tensor
 COARSE_FROM = 2.0  # sensor pixels per output pixel

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from a2of_stream.jit import kernel
+from a2of_stream.common.jit import kernel
 
 CHUNK_EVENTS = 1 << 14  # stays in the cache until it has been added up
 

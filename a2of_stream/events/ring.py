@@ -9,7 +9,7 @@ from torch import Tensor
 
 from a2of_stream.events.remapping import Remapping
 from a2of_stream.events.store import EventStore
-from a2of_stream.records import REORDER_US, EventBatch, EventMap, event_words
+from a2of_stream.packets import REORDER_US, EventBatch, EventMap, event_words
 
 MAX_EVENTS = 1 << 24  # 256 MiB
 

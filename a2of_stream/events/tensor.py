@@ -12,7 +12,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from a2of_stream.records import Events, event_words
+from a2of_stream.packets import Events, event_words
 
 
 def add_events(slices: Tensor, words: Tensor, window_us: Tensor, cuts_us: Tensor) -> None:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, model_validator
 
-from a2of_stream.settings import Settings
+from a2of_stream.common.settings import Settings
 
 Masks = Literal["anisotropic", "scalar", "linear"]
 PwcSize = Literal["small", "published"]

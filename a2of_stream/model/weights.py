@@ -5,12 +5,12 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
+from a2of_stream.common.outputs import write_whole
 from a2of_stream.errors import InputError
 from a2of_stream.model.architecture import Architecture
 from a2of_stream.model.network import A2OF
 from a2of_stream.model.paper import PaperA2OF
 from a2of_stream.model.realtime import RealtimeA2OF
-from a2of_stream.whole_file import write_whole
 
 SHIPPED_WEIGHTS = Path(__file__).with_name("realtime.safetensors")
 FORMAT_VERSION = "1"

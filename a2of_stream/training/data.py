@@ -10,8 +10,9 @@ import torch
 from safetensors.torch import load_file, save
 from tqdm import tqdm
 
+from a2of_stream.common.outputs import write_whole
 from a2of_stream.errors import InputError
-from a2of_stream.sources.recordings import open_recording
+from a2of_stream.recordings import open_recording
 from a2of_stream.training.augment import Batch, augment
 from a2of_stream.training.examples import Examples
 from a2of_stream.training.footage import keep_at_random, recorded_examples, simulated_example
@@ -19,7 +20,6 @@ from a2of_stream.training.recipe import Recipe
 from a2of_stream.training.scenes import Scenes
 from a2of_stream.training.skipping import skipped_pairs
 from a2of_stream.training.textures import pictures_in
-from a2of_stream.whole_file import write_whole
 
 SHARD_SCENES = 50
 POOL_BLOCKS = 4

@@ -13,7 +13,7 @@ from torch import Tensor
 from a2of_stream.errors import InputError
 from a2of_stream.events.tensor import event_tensors
 from a2of_stream.model.layers import as_rgb, luma
-from a2of_stream.records import Events, Frame
+from a2of_stream.packets import Events, Frame
 from a2of_stream.training.chance import Chance
 from a2of_stream.training.examples import TARGETS, Examples
 from a2of_stream.training.sensing import sense

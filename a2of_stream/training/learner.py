@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from a2of_stream.cuda import GraphRecorder, Launch
+from a2of_stream.common.cuda import GraphPool, Launch
 from a2of_stream.model.network import A2OF
 from a2of_stream.training.augment import Batch
 from a2of_stream.training.objective import Objective
@@ -44,19 +44,19 @@ class Learner:
             self.objective.compile(dynamic=False)
         self.optimisers = make_optimisers(self.trained, stage.optimiser)
         self.scaler = torch.GradScaler(device.type, enabled=dtype == torch.float16)
-        self._recorder = GraphRecorder() if device.type == "cuda" else None
+        self._pool = GraphPool() if device.type == "cuda" else None
         self._graph: tuple[Batch, Launch] | None = None  # and the batch that it reads
         self._uncaptured = [x for x, _ in self.optimisers if isinstance(x, Muon)]
         self._terms: dict[str, Tensor] = {}
 
     def gradients(self, batch: Batch) -> dict[str, Tensor]:
         """Sets each weight's `grad`, times the scaler's scale. The next call overwrites the terms that it returns."""
-        if self._recorder is None:
+        if self._pool is None:
             self._backward(batch)
             return self._terms
         if self._graph is None:
             fixed = Batch(*(x.clone() for x in batch))
-            self._graph = fixed, self._recorder.capture(lambda: self._backward(fixed))
+            self._graph = fixed, self._pool.capture(lambda: self._backward(fixed))
         fixed, launch = self._graph
         for target, source in zip(fixed, batch):
             target.copy_(source)
@@ -73,8 +73,8 @@ class Learner:
             for optimiser, share in self.optimisers:
                 optimiser.param_groups[0]["lr"] = self.stage.rate * share * self.stage.rate_factor(step, elapsed_s)
                 optimiser.step()
-            while self._recorder and self._uncaptured:
-                self._uncaptured.pop().capture(self._recorder)
+            while self._pool and self._uncaptured:
+                self._uncaptured.pop().capture(self._pool)
         self.scaler.update()
         return terms
 

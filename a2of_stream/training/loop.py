@@ -13,6 +13,7 @@ import torch
 import torch.distributed as dist
 from tqdm import tqdm
 
+from a2of_stream.common.outputs import write_whole
 from a2of_stream.errors import InputError
 from a2of_stream.model.architecture import Architecture
 from a2of_stream.model.network import A2OF
@@ -21,7 +22,6 @@ from a2of_stream.training.data import Data
 from a2of_stream.training.learner import Learner
 from a2of_stream.training.recipe import Recipe, Stage
 from a2of_stream.training.validation import validate
-from a2of_stream.whole_file import write_whole
 
 CHECKPOINT_VERSION = 1
 LOG_STEPS = 10

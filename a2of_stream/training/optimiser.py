@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from a2of_stream.cuda import GraphRecorder, Launch
+from a2of_stream.common.cuda import GraphPool, Launch
 from a2of_stream.model.layers import Head
 
 MOMENTUM = 0.95
@@ -25,9 +25,9 @@ class Muon(torch.optim.Optimizer):
         self._rate.fill_(self.param_groups[0]["lr"])
         self._launch()
 
-    def capture(self, recorder: GraphRecorder) -> None:
+    def capture(self, pool: GraphPool) -> None:
         """After a first step, if the gradients stay where they are."""
-        self._launch = recorder.capture(self._update, warm_up=lambda: None)
+        self._launch = pool.capture(self._update, warm_up=lambda: None)
 
     @torch.no_grad()
     def _update(self) -> None:

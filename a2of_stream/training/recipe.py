@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
+from a2of_stream.common.settings import Settings, SettingsPath, read_yaml, validate
 from a2of_stream.errors import InputError
 from a2of_stream.model.architecture import Architecture
-from a2of_stream.settings import Settings, SettingsPath, read_yaml, validate
 
 Weight = Annotated[float, Field(ge=0)]
 Side = Annotated[int, Field(ge=32, le=2048, multiple_of=32)]

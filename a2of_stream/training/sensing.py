@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from a2of_stream.sources.event_sensor import Pixels, Traits
+from a2of_stream.cameras.simulated.event_sensor import Pixels, Traits
 from a2of_stream.training.chance import Chance
 
 PAIR_S = 0.025  # how long a training pair lasts for the sensor; its traits vary widely around that

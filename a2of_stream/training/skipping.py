@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from a2of_stream.records import Break, EventBatch, Events, Frame, Packet, join_events, select_events
+from a2of_stream.packets import Break, EventBatch, Events, Frame, Packet, join_events, select_events
 
 
 class SkippedPair(NamedTuple):

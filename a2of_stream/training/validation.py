@@ -6,11 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from a2of_stream.evaluation.metrics import psnr_db
 from a2of_stream.model.layers import resize
 from a2of_stream.model.network import A2OF
 from a2of_stream.training.augment import degrade, unpack
 from a2of_stream.training.examples import TARGETS, Examples
-from a2of_stream.training.metrics import psnr_db
 
 PICTURES = 6
 

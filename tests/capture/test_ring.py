@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from a2of_stream.capture.packets import decode, encode
+from a2of_stream.capture.encoding import decode, encode
 from a2of_stream.capture.ring import RingReader, RingWriter, new_memory
-from a2of_stream.records import Break, EventBatch, EventLoss, Frame, Trigger, UntimedFrame, make_events, no_events
+from a2of_stream.packets import Break, EventBatch, EventLoss, Frame, Trigger, UntimedFrame, make_events, no_events
 
 FOREVER = 1 << 62
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from a2of_stream.benchmark import event_writers as writers
 from a2of_stream.cli import main
-from a2of_stream.records import join_events, make_events, select_events
-from a2of_stream.sources.recordings import RecordingOptions
-from tests.sources.recordings import clips
-from tests.sources.recordings.clips import SIZE
+from a2of_stream.packets import join_events, make_events, select_events
+from a2of_stream.recordings import RecordingOptions
+from tests.recordings import clips
+from tests.recordings import event_writers as writers
+from tests.recordings.clips import SIZE
 
 MANUAL = (Path(__file__).parents[2] / "docs/recordings.md").read_text
 

@@ -91,8 +91,8 @@ def test_a_failure_half_way_leaves_no_output(clip, tmp_path, monkeypatch):
                 raise KeyboardInterrupt
             yield packet
 
-    packets = a2of_stream.sources.recordings.Recording.packets
-    monkeypatch.setattr(a2of_stream.sources.recordings.Recording, "packets", lambda self: interrupted(packets(self)))
+    packets = a2of_stream.recordings.Recording.packets
+    monkeypatch.setattr(a2of_stream.recordings.Recording, "packets", lambda self: interrupted(packets(self)))
     assert replay(clip, "--output", tmp_path / "out.mp4") == 1
     assert not list(tmp_path.iterdir())
 

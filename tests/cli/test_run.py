@@ -184,6 +184,6 @@ def test_refusals_take_two_lines_at_most_and_exit_with_2(tmp_path, capfd):
 def test_a_subscriber_and_a_producer_do_without_torch():
     imports = (
         "from a2of_stream import Subscriber, open_recording; "
-        "import a2of_stream.capture.producer, a2of_stream.config, a2of_stream.live.cameras"
+        "import a2of_stream.capture.producer, a2of_stream.config, a2of_stream.pipeline.live_input"
     )
     subprocess.run([sys.executable, "-c", f"import sys; {imports}; assert 'torch' not in sys.modules"], check=True)

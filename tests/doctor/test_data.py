@@ -3,11 +3,11 @@ import json
 import numpy as np
 import pytest
 
-from a2of_stream.calibrate import samples
 from a2of_stream.cli import main
 from a2of_stream.doctor.events import EventCounts
-from a2of_stream.records import EventBatch, Frame, join_events, make_events
-from a2of_stream.sources.recordings import open_recording
+from a2of_stream.geometry.calibrate import samples
+from a2of_stream.packets import EventBatch, Frame, join_events, make_events
+from a2of_stream.recordings import open_recording
 from tests.rig_clips import film, true_map, waved, write_clip
 
 TRUTH = true_map((90, 120), zoom=1.2)

@@ -53,7 +53,7 @@ def test_sdks_are_asked_for_cameras_only_with_search(root, tmp_path, monkeypatch
         cameras.Sdk(f"{name}_sdk", name, "cameras", "made_up", "pip install it") for name in ("sound", "broken", "no")
     ]
     monkeypatch.setattr(cameras, "SDKS", sdks)
-    monkeypatch.setitem(sys.modules, "a2of_stream.sources.made_up", types.SimpleNamespace(discover=lambda: ["EVK4 7"]))
+    monkeypatch.setitem(sys.modules, "a2of_stream.cameras.made_up", types.SimpleNamespace(discover=lambda: ["EVK4 7"]))
     assert main(["doctor"]) == 0
     text = capsys.readouterr().out
     assert "libusb.so.1 is missing" in text and "no is not installed" in text and "EVK4 7" not in text
@@ -63,7 +63,7 @@ def test_sdks_are_asked_for_cameras_only_with_search(root, tmp_path, monkeypatch
 
 @pytest.mark.parametrize("sdk", cameras.SDKS, ids=lambda sdk: sdk.name)
 def test_each_sdk_has_a_source_that_can_search(sdk):
-    assert callable(importlib.import_module(f"a2of_stream.sources.{sdk.source}").discover)
+    assert callable(importlib.import_module(f"a2of_stream.cameras.{sdk.source}").discover)
 
 
 def test_a_driver_that_torch_cannot_use_is_a_problem(monkeypatch):

@@ -10,18 +10,18 @@ import numpy as np
 import pytest
 import torch
 
-from a2of_stream.cuda import GraphRecorder
-from a2of_stream.engine.backend import Program
+from a2of_stream.common.cuda import GraphPool
+from a2of_stream.engine.backends.backend import Program
+from a2of_stream.engine.backends.torch_backend import TorchBackend
 from a2of_stream.engine.engine import Engine
 from a2of_stream.engine.loading import BATCH_PIXELS, open_engine
 from a2of_stream.engine.runner import PAIR, Layout
 from a2of_stream.engine.settings import EngineSettings
-from a2of_stream.engine.torch_backend import TorchBackend
 from a2of_stream.errors import EngineError, GpuLostError
 from a2of_stream.events import cuda_store
 from a2of_stream.events.ring import EventRing
 from a2of_stream.model.weights import load_network
-from a2of_stream.records import EventBatch, Frame, FrameFormat, make_events
+from a2of_stream.packets import EventBatch, Frame, FrameFormat, make_events
 from tests.simulated_cuda import SimulatedCuda
 
 SMALL = FrameFormat(16, 32, 1)
@@ -128,14 +128,14 @@ def test_a_frame_that_is_kept_is_never_overwritten(cuda, small_ring):
 
 
 def test_what_cannot_be_captured_still_runs_on_the_right_stream(cuda, caplog):
-    counter, recorder = torch.zeros(1, device="cuda"), GraphRecorder()
-    launches = [recorder.capture(lambda: counter.add_(1).item()), recorder.capture(lambda: counter.add_(10))]
+    counter, pool = torch.zeros(1, device="cuda"), GraphPool()
+    launches = [pool.capture(lambda: counter.add_(1).item()), pool.capture(lambda: counter.add_(10))]
     assert torch.cuda.current_stream() is cuda.default and "without CUDA graphs" in caplog.text
     counter.zero_()
     for launch in launches:
         launch()
     assert counter.item() == 11
-    GraphRecorder().capture(lambda: counter.add_(1))
+    GraphPool().capture(lambda: counter.add_(1))
     assert cuda.counts["captures"] == 1
 
 
@@ -143,7 +143,7 @@ def test_threads_capture_one_at_a_time(cuda, caplog):
     def capture():
         with cuda.in_this_thread():
             counter = torch.zeros(1, device="cuda")
-            GraphRecorder().capture(lambda: (time.sleep(0.05), counter.add_(1)))
+            GraphPool().capture(lambda: (time.sleep(0.05), counter.add_(1)))
 
     threads = [threading.Thread(target=capture) for _ in range(3)]
     for thread in threads:

@@ -6,22 +6,22 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from a2of_stream.engine.cpu_rewrites import CpuRewrites
+from a2of_stream.cameras.simulated.scene import Scene
+from a2of_stream.engine.backends.openvino_rewrites import CpuRewrites
+from a2of_stream.engine.backends.tensorrt_rewrites import ForTensorRt
+from a2of_stream.engine.backends.torch_backend import _Call
 from a2of_stream.engine.engine import Engine
 from a2of_stream.engine.graphs import Graphs
 from a2of_stream.engine.lanes import Lanes
 from a2of_stream.engine.loading import open_engine
 from a2of_stream.engine.runner import PAIR
 from a2of_stream.engine.settings import EngineSettings
-from a2of_stream.engine.tensorrt_rewrites import ForTensorRt
-from a2of_stream.engine.torch_backend import _Call
 from a2of_stream.errors import EngineError
 from a2of_stream.events.ring import EventRing
 from a2of_stream.model.architecture import Architecture
 from a2of_stream.model.layers import warp
 from a2of_stream.model.weights import build_network, load_network
-from a2of_stream.records import EventBatch, Frame, FrameFormat, make_events
-from a2of_stream.sources.scene import Scene
+from a2of_stream.packets import EventBatch, Frame, FrameFormat, make_events
 
 FORMAT = FrameFormat(48, 64, 1)
 FRAMES = [Frame(Scene(FORMAT).image(t_us), t_us) for t_us in (0, 40_000)]

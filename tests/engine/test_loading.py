@@ -12,15 +12,15 @@ import pytest
 import torch
 
 from a2of_stream.engine import loading
+from a2of_stream.engine.backends.openvino_backend import OpenVinoBackend
 from a2of_stream.engine.cache import MANIFEST
 from a2of_stream.engine.check import psnr_against_torch_db
 from a2of_stream.engine.graphs import Graphs
 from a2of_stream.engine.loading import open_engine
-from a2of_stream.engine.openvino_backend import OpenVinoBackend
 from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.errors import EngineError, InputError
 from a2of_stream.model.weights import load_network
-from a2of_stream.records import FrameFormat
+from a2of_stream.packets import FrameFormat
 
 FORMAT = FrameFormat(48, 64, 1)
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="about a machine with no GPU")
@@ -170,7 +170,7 @@ def test_rearranging_the_network_changes_nothing():
 def test_ctrl_c_still_works_after_back_ends_were_dropped_in_any_order():
     script = """
 import gc, signal
-from a2of_stream.engine.openvino_backend import EngineSettings, OpenVinoBackend
+from a2of_stream.engine.backends.openvino_backend import EngineSettings, OpenVinoBackend
 backends = [OpenVinoBackend(EngineSettings()) for _ in range(3)]
 while backends:
     del backends[0]

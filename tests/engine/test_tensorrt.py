@@ -14,18 +14,18 @@ import pytest
 import torch
 
 from a2of_stream import Frame, InputError, Interpolator, make_events, open_recording
-from a2of_stream.engine import tensorrt_backend
+from a2of_stream.engine.backends import tensorrt_backend
+from a2of_stream.engine.backends.onnx_export import to_onnx
+from a2of_stream.engine.backends.tensorrt_backend import Plan
 from a2of_stream.engine.engine import Engine
-from a2of_stream.engine.export import to_onnx
 from a2of_stream.engine.loading import build_engine, open_engine
 from a2of_stream.engine.runner import PAIR, Layout
 from a2of_stream.engine.settings import EngineSettings
-from a2of_stream.engine.tensorrt_backend import Plan
 from a2of_stream.errors import EngineError
+from a2of_stream.evaluation.metrics import psnr_db
 from a2of_stream.events.ring import EventRing
 from a2of_stream.model.weights import load_network
-from a2of_stream.records import EventBatch, FrameFormat, join_events
-from a2of_stream.training.metrics import psnr_db
+from a2of_stream.packets import EventBatch, FrameFormat, join_events
 from tests.simulated_cuda import SimulatedCuda
 
 trt = pytest.importorskip("tensorrt_rtx")

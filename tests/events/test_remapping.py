@@ -3,14 +3,14 @@ import pytest
 import torch
 
 from a2of_stream.config import Processing
+from a2of_stream.evaluation.metrics import psnr_db
 from a2of_stream.events import cuda_store
 from a2of_stream.events.ring import EventRing
 from a2of_stream.events.tensor import event_tensors
-from a2of_stream.interpolation import Interpolation, configured_network
-from a2of_stream.records import EventBatch, Frame, FrameFormat, make_events, within
-from a2of_stream.sync.calibration import Calibration, Lens
-from a2of_stream.sync.geometry import Geometry, GeometrySettings
-from a2of_stream.training.metrics import psnr_db
+from a2of_stream.geometry.calibration import Calibration, Lens
+from a2of_stream.geometry.mapping import Geometry, GeometrySettings
+from a2of_stream.packets import EventBatch, Frame, FrameFormat, make_events, within
+from a2of_stream.pipeline.frame_maker import FrameMaker, configured_network
 from tests.rig_clips import film, panned, true_map
 
 SENSOR = (48, 64)
@@ -98,11 +98,11 @@ def test_beyond_the_sensor_s_view_motion_is_interpolated_from_the_frames():
     first, middle, last = (packet for packet in packets if isinstance(packet, Frame))
     geometry = Geometry(narrow, FrameFormat.of(first.image), narrow.sensor.size)
     settings = Processing(factor=2, engine={"backend": "torch"})
-    interpolation = Interpolation(configured_network(settings), settings, geometry)
+    maker = FrameMaker(configured_network(settings), settings, geometry)
     for batch in packets:
         if isinstance(batch, EventBatch):
-            interpolation.ring.push(batch)
-    (image,) = next(interpolation.batches(first, last, [middle.t_us])).images()
+            maker.ring.push(batch)
+    (image,) = next(maker.batches(first, last, [middle.t_us])).images()
     blend = (first.image / 2 + last.image / 2).astype(np.uint8)
     unseen = ~within(geometry.event_map.to_sensor, narrow.sensor.size)
     assert unseen.mean() > 0.8

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from a2of_stream.events import cpu_store, cuda_store
 from a2of_stream.events.ring import EventRing
 from a2of_stream.events.tensor import event_tensors
-from a2of_stream.records import EventBatch, join_events, make_events
+from a2of_stream.packets import EventBatch, join_events, make_events
 
 SIZE = (5, 7)
 

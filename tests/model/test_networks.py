@@ -4,12 +4,12 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from a2of_stream.engine.export import to_onnx
+from a2of_stream.engine.backends.onnx_export import to_onnx
 from a2of_stream.engine.graphs import Graphs
 from a2of_stream.errors import InputError
 from a2of_stream.model.architecture import Architecture
 from a2of_stream.model.weights import SHIPPED_WEIGHTS, build_network, choose_weights, load_network, save_network
-from a2of_stream.records import FrameFormat
+from a2of_stream.packets import FrameFormat
 
 ARCHITECTURES = {
     "realtime": Architecture(masks="scalar", fusion="slim"),

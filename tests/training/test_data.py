@@ -7,10 +7,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from a2of_stream.common.settings import validate
 from a2of_stream.errors import InputError
 from a2of_stream.model.layers import halve, luma, warp
-from a2of_stream.records import Break, EventBatch, Frame, make_events
-from a2of_stream.settings import validate
+from a2of_stream.packets import Break, EventBatch, Frame, make_events
 from a2of_stream.training.augment import _squares, _turned, augment, unpack
 from a2of_stream.training.chance import Chance
 from a2of_stream.training.data import Data

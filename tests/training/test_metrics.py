@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from skimage import metrics as reference
 
-from a2of_stream.training import metrics
+from a2of_stream.evaluation import metrics
 
 
 @pytest.mark.parametrize("shape", [(40, 50), (40, 50, 3)])

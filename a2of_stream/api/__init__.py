@@ -1,0 +1,1 @@
+"""New frames in the caller's own process."""

@@ -1,0 +1,45 @@
+"""Packets that are already made, given out at their own pace."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from a2of_stream.cameras.source import Source
+from a2of_stream.packets import EventBatch, Frame, Packet, Trigger, host_now_us, shift_events
+
+_READ_US = 20_000  # a playback that has fallen behind hands over what it has after this long
+
+
+class Playback(Source):
+    """Gives each packet when as much time has passed since `start` as since the first packet."""
+
+    def __init__(self, packets: Iterator[Packet]) -> None:
+        self._packets = packets
+        self._next = next(packets, None)
+        self._host_lead_us: int | None = None
+
+    def read(self) -> list[Packet]:
+        if self._next is None:
+            raise EOFError
+        due: list[Packet] = []
+        now_us = host_now_us()
+        while self._next is not None and host_now_us() < now_us + _READ_US:
+            t_us = time_of(self._next)
+            if t_us is not None and self._host_lead_us is None:
+                self._host_lead_us = now_us - t_us
+            if t_us is not None and t_us + (self._host_lead_us or 0) > now_us:
+                break
+            due.append(self._next)
+            self._next = next(self._packets, None)
+        return due
+
+
+def time_of(packet: Packet) -> int | None:
+    if isinstance(packet, EventBatch):
+        return packet.until_us
+    return packet.t_us if isinstance(packet, Frame | Trigger) else None
+
+
+def later(packet: Packet, offset_us: int) -> Packet:
+    if isinstance(packet, EventBatch):
+        return EventBatch(shift_events(packet.events, offset_us), packet.until_us + offset_us)
+    return replace(packet, t_us=packet.t_us + offset_us) if isinstance(packet, Frame | Trigger) else packet

@@ -1,0 +1,1 @@
+"""Cameras for trying things out with no hardware."""

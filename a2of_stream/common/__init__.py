@@ -1,0 +1,1 @@
+"""What any stage may use: settings, outputs, threads, processes, Numba and CUDA."""

@@ -1,0 +1,1 @@
+"""The runtimes that can run the graphs, and what each needs rewritten."""

@@ -1,0 +1,111 @@
+"""OpenVINO, the back end for a CPU."""
+
+import functools
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from a2of_stream.common.cuda import Launch
+from a2of_stream.engine.backends.backend import Backend, Program
+from a2of_stream.engine.backends.openvino_rewrites import ForOpenVino
+from a2of_stream.engine.settings import EngineSettings
+from a2of_stream.errors import EngineError
+
+
+@functools.cache
+def _only_core(openvino: Any) -> Any:
+    """Each core sets a stack for signals. Dropping cores out of order leaves a freed one, and Ctrl-C then crashes."""
+    return openvino.Core()
+
+
+class OpenVinoBackend(Backend):
+    name = "openvino"
+
+    def __init__(self, settings: EngineSettings) -> None:
+        super().__init__(settings)
+        os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"  # or the import reports to an analytics service
+        try:
+            import openvino
+        except ImportError as error:
+            raise EngineError(str(error)) from error
+        self._openvino, self._core = openvino, _only_core(openvino)
+        self.version = openvino.get_version()
+        self.hardware = self._core.get_property("CPU", "FULL_DEVICE_NAME").strip()
+        has_bfloat16 = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        self.precisions = ["bfloat16"] * has_bfloat16 + ["float32"]
+
+    def build(self, graph: nn.Module, inputs: Sequence[Tensor], stem: Path) -> None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the tracer's, about shapes that are meant to be fixed
+            # Checking the trace would triple the time, and the finished engine is checked anyway.
+            traced = torch.jit.trace(ForOpenVino(graph), tuple(inputs), check_trace=False)
+            shapes = [list(x.shape) for x in inputs]
+            model = self._openvino.convert_model(traced, example_input=tuple(inputs), input=shapes)
+        self._openvino.save_model(model, stem.with_suffix(".xml"), compress_to_fp16=False)
+
+    def load(self, graph: nn.Module, stem: Path) -> Program:
+        return _Requests(self._openvino, functools.partial(self._compile, stem), 1, self.settings.threads or 0)
+
+    def divided(self, most: int) -> tuple[int, Backend]:
+        _, cores = self._core.get_property("CPU", "RANGE_FOR_STREAMS")
+        threads = min(self.settings.threads or cores, cores)
+        count = max(count for count in range(1, most + 1) if threads % count == 0)
+        return count, OpenVinoBackend(self.settings.model_copy(update={"threads": threads // count}))
+
+    def _compile(self, stem: Path, streams: int, threads: int) -> Any:
+        options = {
+            "INFERENCE_PRECISION_HINT": "dynamic",  # as the graph has it, so that flows stay float32
+            "PERFORMANCE_HINT": "LATENCY",
+            "ENABLE_CPU_PINNING": False,  # producers, subscribers and other pipelines share these cores
+            "ENABLE_HYPER_THREADING": True,
+            "INFERENCE_NUM_THREADS": threads,
+            "NUM_STREAMS": streams,
+        }
+        return self._core.compile_model(stem.with_suffix(".xml"), "CPU", options)
+
+
+class _Requests(Program):
+    """Each request has its own part of the outputs, and of the inputs that are larger than the model's."""
+
+    def __init__(self, openvino: Any, compile_model: Callable[[int, int], Any], count: int, threads: int) -> None:
+        model = compile_model(count, threads)
+        self._openvino, self._compile, self._model = openvino, compile_model, model
+        self._requests = [model.create_infer_request() for _ in range(count)]
+        self.outputs = [
+            torch.from_numpy(np.zeros((count * port.shape[0], *list(port.shape)[1:]), port.element_type.to_dtype()))
+            for port in model.outputs
+        ]
+        for part, request in enumerate(self._requests):
+            request.set_output_tensors(self._shared(self.outputs, model.outputs, part))
+
+    def bind(self, inputs: Sequence[Tensor]) -> Launch:
+        parts = [self._shared(inputs, self._model.inputs, part) for part in range(len(self._requests))]
+
+        def launch() -> None:
+            for request, shared in zip(self._requests, parts):
+                request.set_input_tensors(shared)
+            first, *others = self._requests
+            for request in others:
+                request.start_async()
+            try:
+                first.infer(share_outputs=True)  # on this thread, which spares waking another
+            finally:
+                for request in others:
+                    request.wait()
+
+        return launch
+
+    def twice(self) -> Program | None:
+        """Cores that share a frame wait for each other, and for each other's caches, after every small operation."""
+        threads = self._model.get_property("INFERENCE_NUM_THREADS")
+        return None if threads % 2 else _Requests(self._openvino, self._compile, 2, threads)
+
+    def _shared(self, tensors: Sequence[Tensor], ports: Sequence[Any], part: int) -> dict[int, Any]:
+        pieces = (x.split(port.shape[0]) for x, port in zip(tensors, ports))
+        return {n: self._openvino.Tensor(x[part % len(x)].numpy(), shared_memory=True) for n, x in enumerate(pieces)}

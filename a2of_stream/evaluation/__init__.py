@@ -1,0 +1,1 @@
+"""Scores against frames that were withheld."""

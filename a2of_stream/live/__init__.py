@@ -1,1 +1,0 @@
-"""From cameras to a stream, as it happens."""

@@ -1,1 +1,0 @@
-"""From a recording to frames, scores or weights, with nothing dropped."""

@@ -1,0 +1,1 @@
+"""The loop from packets to sinks, and its live and replay policies."""

@@ -1,0 +1,59 @@
+"""The newest status as Prometheus metrics."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from a2of_stream.errors import InputError
+from a2of_stream.transport.endpoints import is_loopback
+
+
+class _Collector:
+    status: dict[str, Any] | None = None
+
+    def collect(self) -> Iterator[Any]:
+        from prometheus_client.core import CounterMetricFamily as Count
+        from prometheus_client.core import GaugeMetricFamily as Gauge
+
+        if (status := self.status) is None:
+            return
+        sources = status["sources"].items()
+        for kind, name, meaning, label, values in (
+            (Count, "items", "Frames and events so far", "kind", status["totals"]),
+            (Count, "losses", "What was lost so far", "cause", status["losses"]),
+            (Count, "source_restarts", "Starts of a new producer", "role", {r: s["restarts"] for r, s in sources}),
+            (Gauge, "source_up", "1 while it streams", "role", {r: s["state"] == "streaming" for r, s in sources}),
+            (
+                Gauge,
+                "delay_seconds",
+                "In the last second",
+                "stage",
+                {k: v / 1e3 for k, v in status["delays_ms"].items()},
+            ),
+        ):
+            family = kind(f"a2of_{name}", meaning, labels=[label])
+            for key, value in values.items():
+                family.add_metric([key], value)
+            yield family
+
+
+@contextmanager
+def serve_metrics(host: str, port: int, insecure: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
+    import prometheus_client
+
+    if not (is_loopback(host) or insecure):
+        raise InputError(f"metrics.host {host} would show the metrics to the whole network: set `insecure: true`")
+    registry, collector = prometheus_client.CollectorRegistry(), _Collector()
+    registry.register(collector)
+    prometheus_client.ProcessCollector(registry=registry)
+    try:
+        server, _ = prometheus_client.start_http_server(port, host, registry)
+    except OSError as error:
+        raise InputError(
+            f"cannot serve metrics on port {port}: {error.strerror}\nSet metrics.port to another."
+        ) from error
+    try:
+        yield lambda status: setattr(collector, "status", status)
+    finally:
+        server.shutdown()
+        server.server_close()

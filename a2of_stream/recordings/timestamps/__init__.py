@@ -1,0 +1,1 @@
+"""Where a recording's frames get their times."""

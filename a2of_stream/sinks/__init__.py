@@ -1,0 +1,1 @@
+"""Videos, folders and servers that the stream goes to."""

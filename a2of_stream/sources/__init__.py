@@ -1,1 +1,0 @@
-"""Cameras, the simulator and recordings. Nothing here imports torch."""

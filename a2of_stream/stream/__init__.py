@@ -1,1 +1,0 @@
-"""The wire protocol, its two ends, and file sinks."""

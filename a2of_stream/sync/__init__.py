@@ -1,1 +1,0 @@
-"""One clock and one pixel grid for frames and events, and the pairs made on them."""

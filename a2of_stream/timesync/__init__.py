@@ -1,0 +1,1 @@
+"""One clock for frames and events: triggers, offset and drift."""

@@ -1,0 +1,1 @@
+"""The ZeroMQ protocol and its two ends."""

@@ -1,0 +1,152 @@
+"""The wire format, version 1: topic, msgpack header, payload. docs/protocol.md describes it for other languages."""
+
+import io
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from a2of_stream.packets import MAX_SIDE_PX, Flow, Image
+
+VERSION = 1
+RAW, JPEG, FLOW, STATUS = TOPICS = b"frame/raw", b"frame/jpeg", b"flow", b"status"
+FLOW_CHANNELS = ["x_to_first", "y_to_first", "x_to_second", "y_to_second"]
+MAX_HEADER_BYTES = 1 << 16
+MAX_PAYLOAD_BYTES = 1 << 28
+
+Header = dict[str, Any]
+_FRAME_FIELDS: dict[str, Any] = {
+    "version": int,
+    "stream": str,
+    "seq": int,
+    "t_us": int,
+    "unix_us": int,
+    "sent_unix_us": int,
+    "interpolated": bool,
+    "width": int,
+    "height": int,
+    "encoding": str,
+    "degraded": str | None,
+}
+_PIXEL_SHAPES = {"mono8": (), "rgb8": (3,)}
+
+
+class MalformedMessage(ValueError):
+    pass
+
+
+class OtherVersion(MalformedMessage):
+    pass
+
+
+@dataclass(slots=True, eq=False)
+class ReceivedFrame:
+    """A frame as it came off the wire. Its memory is its own, so it can be kept."""
+
+    version: int
+    stream: str
+    seq: int
+    t_us: int
+    unix_us: int
+    sent_unix_us: int
+    interpolated: bool
+    width: int
+    height: int
+    encoding: str
+    degraded: str | None
+    payload: memoryview = field(repr=False)
+    flow: Flow | None = field(default=None, repr=False)
+    _image: Image | None = field(default=None, repr=False)
+
+    @property
+    def image(self) -> Image:
+        """(H, W) grey or (H, W, 3) RGB. A JPEG is decoded on first use."""
+        if self._image is None:
+            if self.encoding == "jpeg":
+                self._image = decode_jpeg(self.payload)
+            else:
+                shape = (self.height, self.width, *_PIXEL_SHAPES[self.encoding])
+                self._image = np.frombuffer(self.payload, np.uint8).reshape(shape)
+        return self._image
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A memoryview cannot go through a multiprocessing queue."""
+        return ReceivedFrame, (*(getattr(self, name) for name in _FRAME_FIELDS), bytearray(self.payload), self.flow)
+
+
+def pack_header(header: Header) -> bytes:
+    return msgpack.packb(header, default=lambda number: number.item())  # NumPy scalars
+
+
+def unpack_header(packed: memoryview | bytes) -> Header:
+    if len(packed) > MAX_HEADER_BYTES:
+        raise MalformedMessage("the header is too large")
+    try:
+        header = msgpack.unpackb(packed)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise MalformedMessage("the header is not msgpack") from error
+    if not isinstance(header, dict) or not isinstance(header.get("version"), int):
+        raise MalformedMessage("the header has no version")
+    if header["version"] != VERSION:
+        raise OtherVersion(f"it has version {header['version']} of the protocol, and this release reads {VERSION}")
+    if not isinstance(header.get("stream"), str):
+        raise MalformedMessage("the header names no stream")
+    return header
+
+
+def read_frame(header: Header, payload: memoryview) -> ReceivedFrame:
+    frame = ReceivedFrame(**_checked_fields(header), payload=payload)
+    if frame.encoding == "jpeg":
+        fits = _jpeg_size(payload) == (frame.height, frame.width)
+    elif frame.encoding in _PIXEL_SHAPES:
+        fits = len(payload) == frame.height * frame.width * (3 if frame.encoding == "rgb8" else 1)
+    else:
+        raise MalformedMessage("the encoding is unknown")
+    if not fits:
+        raise MalformedMessage("the payload is not of the size in the header")
+    return frame
+
+
+def read_flow(header: Header, payload: memoryview) -> Flow:
+    fields = _checked_fields(header)
+    shape = (fields["height"], fields["width"], len(FLOW_CHANNELS))
+    if len(payload) != 2 * shape[0] * shape[1] * shape[2]:
+        raise MalformedMessage("the payload is not of the size in the header")
+    return np.frombuffer(payload, "<f2").reshape(shape)
+
+
+def encode_jpeg(image: Image, quality: int) -> np.ndarray:
+    import cv2
+
+    pixels = image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2BGR)
+    return cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, quality])[1]
+
+
+def decode_jpeg(payload: memoryview | bytes) -> Image:
+    import cv2
+
+    pixels: Any = cv2.imdecode(np.frombuffer(payload, np.uint8), cv2.IMREAD_ANYCOLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+    if pixels is None:
+        raise MalformedMessage("the JPEG is damaged")
+    return pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, pixels)
+
+
+def _checked_fields(header: Header) -> Header:
+    for name, kind in _FRAME_FIELDS.items():
+        if not isinstance(header.get(name), kind):
+            raise MalformedMessage(f"the header's {name} is missing or of the wrong type")
+    if not (0 < header["width"] <= MAX_SIDE_PX and 0 < header["height"] <= MAX_SIDE_PX):
+        raise MalformedMessage(f"the size is not between 1 and {MAX_SIDE_PX} pixels a side")
+    return {name: header.get(name) for name in _FRAME_FIELDS}
+
+
+def _jpeg_size(jpeg: memoryview) -> tuple[int, int] | None:
+    """(H, W) without decoding: a few bytes can make a decoder allocate gigabytes."""
+    from PIL.JpegImagePlugin import JpegImageFile
+
+    try:
+        header = JpegImageFile(io.BytesIO(jpeg[:MAX_HEADER_BYTES]))
+    except (OSError, SyntaxError, ValueError):
+        return None
+    return None if header.info.get("progressive") else (header.height, header.width)  # its scans have no limit

@@ -1,0 +1,212 @@
+"""The thread behind a Subscriber. It takes frames, flow and status, and sends only its subscriptions."""
+
+import contextlib
+import threading
+import time
+from pathlib import Path
+
+import zmq
+from zmq.utils.monitor import recv_monitor_message
+
+from a2of_stream.errors import InputError, ProductError
+from a2of_stream.packets import Flow
+from a2of_stream.transport import keys, protocol
+from a2of_stream.transport.inbox import Inbox
+from a2of_stream.transport.protocol import FLOW, STATUS, Header, MalformedMessage
+
+_TICK_S = 0.05
+_GIVEN_UP_S = 0.3
+_LAST_FRAMES_S = 0.5
+_OTHER_VERSION_S = 1.5  # with nothing readable for longer than a status takes, it was no stray message
+_SOCKET_MARK = 8  # the inbox holds the two pairs
+_MAX_CAPACITY = 4096
+
+
+class Connection:
+    """A SUB socket that also reconnects after an oversized or garbled message, where libzmq gives up."""
+
+    def __init__(
+        self, context: zmq.Context, endpoint: str, topics: list[bytes], server_key: Path | None, secret_key: Path | None
+    ) -> None:
+        self._endpoint = endpoint
+        self._dropped_s: float | None = None
+        self.socket = socket = context.socket(zmq.SUB)
+        socket.linger, socket.rcvhwm, socket.maxmsgsize = 0, _SOCKET_MARK, protocol.MAX_PAYLOAD_BYTES
+        socket.ipv6 = endpoint.startswith("tcp://[")
+        # Keep-alives notice a host that has lost power. ZeroMQ's own heartbeats would cut off a slow consumer.
+        socket.tcp_keepalive, socket.tcp_keepalive_idle, socket.tcp_keepalive_intvl = 1, 5, 1
+        self._monitor = socket.get_monitor_socket(
+            zmq.EVENT_CONNECTED | zmq.EVENT_CONNECT_RETRIED | zmq.EVENT_DISCONNECTED | zmq.EVENT_HANDSHAKE_FAILED_AUTH
+        )
+        try:
+            if server_key and secret_key:
+                keys.use_secret_key(socket, secret_key)
+                socket.curve_serverkey = keys.read_key(server_key, "public")
+            for topic in topics:
+                socket.subscribe(topic)
+            socket.connect(endpoint)
+        except zmq.ZMQError as error:
+            raise InputError(f"cannot subscribe to {endpoint}: {zmq.strerror(error.errno or 0)}") from error
+
+    def receive(self) -> list[zmq.Frame] | None:
+        try:
+            return self.socket.recv_multipart(zmq.NOBLOCK, copy=False)
+        except zmq.Again:
+            return None
+
+    def maintain(self) -> None:
+        while self._monitor.poll(0):
+            event = recv_monitor_message(self._monitor)["event"]
+            if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+                raise InputError(f"{self._endpoint} refused this key: it is not among the allowed clients")
+            self._dropped_s = time.monotonic() if event == zmq.EVENT_DISCONNECTED else None
+        if self._dropped_s and time.monotonic() - self._dropped_s > _GIVEN_UP_S and not self.socket.poll(0):
+            self._dropped_s = None
+            with contextlib.suppress(zmq.ZMQError):
+                self.socket.disconnect(self._endpoint)
+            self.socket.connect(self._endpoint)
+
+
+class Receiver:
+    """Status has a connection of its own as well: a full queue of frames would hide it, and with it the end."""
+
+    def __init__(
+        self,
+        endpoint: str,
+        frame_topic: bytes,
+        inbox: Inbox,
+        follow: bool,
+        flow: bool,
+        server_key: Path | None,
+        secret_key: Path | None,
+    ) -> None:
+        self.status: Header | None = None
+        self.lost = self.malformed = self.restarts = 0
+        self.wants_flow = self._has_flow = flow
+        self._endpoint, self._frame_topic, self._inbox, self._follow = endpoint, frame_topic, inbox, follow
+        self._stream: str | None = None
+        self._next_seq: int | None = None
+        self._flows: dict[tuple[str, int], Flow] = {}
+        self._ending: Header | None = None
+        self._other_version: tuple[float, str] | None = None
+        self._stop = threading.Event()
+        self._context = zmq.Context()
+        try:
+            topics = [frame_topic, STATUS] + [FLOW] * flow
+            self._statuses = Connection(self._context, endpoint, [STATUS], server_key, secret_key)
+            self._frames = Connection(self._context, endpoint, topics, server_key, secret_key)
+        except BaseException:
+            self._context.destroy(0)
+            raise
+        self._thread = threading.Thread(target=self._run, name="a2of-subscriber", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._stop.set()
+        self._inbox.end(EOFError("the subscriber is closed"), discard=True)
+        if threading.current_thread() is not self._thread:  # the garbage collector can run anywhere
+            self._thread.join()
+
+    def _run(self) -> None:
+        try:
+            self._receive_until_the_end()
+            self._inbox.end(EOFError("the stream has ended"))
+        except Exception as error:
+            self._inbox.end(error)
+        finally:
+            self._context.destroy(0)
+
+    def _receive_until_the_end(self) -> None:
+        poller = zmq.Poller()
+        poller.register(self._frames.socket, zmq.POLLIN)
+        poller.register(self._statuses.socket, zmq.POLLIN)
+        busy_s = ticked_s = time.monotonic()
+        while not self._stop.is_set():
+            idle = False
+            if self._inbox.wait_for_room(_TICK_S):
+                parts = self._frames.receive()
+                idle = parts is None
+                if parts and self._read(parts, in_order=True):
+                    return
+            now_s = time.monotonic()
+            if not idle:
+                busy_s = now_s
+            elif self._ending and now_s - busy_s > _LAST_FRAMES_S and self._end_stream(self._ending):
+                return
+            ready = dict(poller.poll(round(_TICK_S * 1000))) if idle else {}
+            ticked = now_s - ticked_s > _TICK_S
+            if (ticked or self._statuses.socket in ready) and (parts := self._statuses.receive()):
+                self._read(parts, in_order=False)
+                busy_s = now_s
+            if ticked:
+                ticked_s = now_s
+                self._maintain()
+
+    def _maintain(self) -> None:
+        self._frames.maintain()
+        self._statuses.maintain()
+        if self._other_version and self._stream is None and self.status is None:
+            since_s, reason = self._other_version
+            if time.monotonic() - since_s > _OTHER_VERSION_S:
+                raise ProductError(f"cannot read the stream at {self._endpoint}: {reason}")
+        if self.wants_flow != self._has_flow:
+            self._has_flow = not self._has_flow
+            self._frames.socket.set(zmq.SUBSCRIBE if self._has_flow else zmq.UNSUBSCRIBE, FLOW)
+
+    def _read(self, parts: list[zmq.Frame], in_order: bool) -> bool:
+        """Whether this message is the last."""
+        try:
+            if len(parts) != 3:
+                raise MalformedMessage("a message has three parts")
+            topic, payload = parts[0].bytes, parts[2].buffer
+            header = protocol.unpack_header(parts[1].buffer)
+            if topic == STATUS:
+                return self._read_status(header, in_order)
+            if topic == FLOW:
+                flow = protocol.read_flow(header, payload)
+                self._flows[header["stream"], header["seq"]] = flow
+                if len(self._flows) > self._inbox.capacity:
+                    del self._flows[next(iter(self._flows))]
+            elif topic == self._frame_topic:
+                self._read_frame(protocol.read_frame(header, payload))
+        except MalformedMessage as error:
+            if isinstance(error, protocol.OtherVersion):
+                self._other_version = self._other_version or (time.monotonic(), str(error))
+            self.malformed += 1
+        return False
+
+    def _read_frame(self, frame: protocol.ReceivedFrame) -> None:
+        if frame.stream != self._stream:
+            self.restarts += self._stream is not None
+            self._stream, self._next_seq = frame.stream, None
+        self._count_losses_before(frame.seq)
+        self._next_seq = frame.seq + 1
+        frame.flow = self._flows.pop((frame.stream, frame.seq), None)
+        self._inbox.put(frame)
+
+    def _read_status(self, status: Header, in_order: bool) -> bool:
+        if not in_order or self.status is None:
+            self.status = status
+        if isinstance(burst := status.get("burst"), int):
+            self._inbox.capacity = min(max(2 * burst, _SOCKET_MARK), _MAX_CAPACITY)
+        self._inbox.live = not status.get("lossless")
+        if status.get("final") is not True:
+            return False
+        if in_order:
+            return self._end_stream(status)
+        if not status.get("lossless"):  # a lossless stream is sure to end in order
+            self._ending = status
+        return False
+
+    def _end_stream(self, status: Header) -> bool:
+        if status["stream"] == self._stream and isinstance(status.get("next_seq"), int):
+            self._count_losses_before(status["next_seq"])
+        if not self._follow:
+            self.status = status
+        self._ending = None
+        return not self._follow
+
+    def _count_losses_before(self, seq: int) -> None:
+        if self._next_seq is not None and seq > self._next_seq:
+            self.lost += seq - self._next_seq
+            self._next_seq = seq

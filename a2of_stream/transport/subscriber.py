@@ -1,0 +1,189 @@
+"""The Python client of a stream."""
+
+import contextlib
+import math
+import time
+import weakref
+from pathlib import Path
+from typing import Any
+
+from typing_extensions import Self
+
+from a2of_stream.errors import InputError
+from a2of_stream.transport import protocol
+from a2of_stream.transport.endpoints import DEFAULT_ENDPOINT, check_endpoint
+from a2of_stream.transport.inbox import Inbox
+from a2of_stream.transport.protocol import ReceivedFrame
+from a2of_stream.transport.receiver import Receiver
+
+_LONGEST_WAIT_S = 60.0
+
+
+class Subscriber:
+    """Frames from a running pipeline, through `for`, `async for` or `receive`. Loops end when the stream does.
+
+    It connects at once, waits for a publisher that is not there yet, and reconnects to one that has crashed.
+
+    newest: give only the newest frame, and skip those that the consumer was too slow for.
+    pace: space out the frames of each burst by their own times, for display.
+    timeout_s: raise `TimeoutError` after this long without a frame. The subscriber can still be used afterwards.
+    follow: when a stream ends, wait for the next one.
+    jpeg: receive JPEGs, which suit a network, in place of exact pixels.
+    decode: if false, a JPEG stays in `frame.payload` until `frame.image` is used.
+    flow: also receive `frame.flow` with each interpolated frame.
+    server_key, secret_key: the publisher's `.key` file and this client's `.key_secret` file.
+    """
+
+    def __init__(
+        self,
+        endpoint: str = DEFAULT_ENDPOINT,
+        *,
+        newest: bool = False,
+        pace: bool = False,
+        timeout_s: float | None = None,
+        follow: bool = False,
+        jpeg: bool = False,
+        decode: bool = True,
+        flow: bool = False,
+        server_key: str | Path | None = None,
+        secret_key: str | Path | None = None,
+    ) -> None:
+        if (server_key is None) != (secret_key is None):
+            raise InputError("the server's key and the client's secret key go together: give both or neither")
+        self.endpoint = check_endpoint(endpoint)
+        self.timeout_s = timeout_s
+        self.received = self._undecodable = 0
+        self._decode = decode
+        self._inbox = Inbox(newest, pace)
+        server, secret = (None if key is None else Path(key) for key in (server_key, secret_key))
+        topic = protocol.JPEG if jpeg else protocol.RAW
+        self._receiver = Receiver(self.endpoint, topic, self._inbox, follow, flow, server, secret)
+        # A subscriber that was dropped by `break` must not hold a replay up.
+        self._close = weakref.finalize(self, self._receiver.close)
+
+    @property
+    def status(self) -> dict[str, Any] | None:
+        """The publisher's newest status."""
+        return self._receiver.status
+
+    @property
+    def lost(self) -> int:
+        """Frames that were published since the first one received, and did not arrive."""
+        return self._receiver.lost
+
+    @property
+    def skipped(self) -> int:
+        """Frames that arrived, and that `newest` passed over."""
+        return self._inbox.skipped
+
+    @property
+    def malformed(self) -> int:
+        return self._receiver.malformed + self._undecodable
+
+    @property
+    def restarts(self) -> int:
+        return self._receiver.restarts
+
+    def set_flow(self, wanted: bool) -> None:
+        self._receiver.wants_flow = wanted
+
+    def receive(self, timeout_s: float | None = None) -> ReceivedFrame:
+        """The next frame. Raises `EOFError` when the stream has ended."""
+        deadline_s = self._deadline_s(timeout_s)
+        while True:
+            with self._inbox.changed:
+                while not isinstance(taken := self._take(deadline_s), ReceivedFrame):
+                    self._inbox.changed.wait(taken)
+            if self._accept(taken):
+                return taken
+
+    async def receive_async(self, timeout_s: float | None = None) -> ReceivedFrame:
+        """`receive` for asyncio. Cancelling it loses no frame."""
+        import asyncio
+
+        deadline_s = self._deadline_s(timeout_s)
+        loop, changed = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake() -> None:
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(changed.set)
+
+        with self._inbox.changed:
+            self._inbox.listeners.add(wake)
+        try:
+            await asyncio.sleep(0)  # a consumer that is always behind must still let other tasks run
+            while True:
+                while not isinstance(taken := self._take(deadline_s), ReceivedFrame):
+                    # `wait_for` can swallow a cancellation before Python 3.12.
+                    alarm = None if taken is None else loop.call_later(taken, changed.set)
+                    try:
+                        await changed.wait()
+                    finally:
+                        if alarm:
+                            alarm.cancel()
+                    changed.clear()
+                if self._accept(taken):
+                    return taken
+        finally:
+            with self._inbox.changed:
+                self._inbox.listeners.remove(wake)
+
+    def close(self) -> None:
+        """Any thread may call this. It ends the loops over this subscriber."""
+        self._close()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> ReceivedFrame:
+        try:
+            return self.receive()
+        except EOFError:
+            raise StopIteration from None
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> ReceivedFrame:
+        try:
+            return await self.receive_async()
+        except EOFError:
+            raise StopAsyncIteration from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.close()
+
+    def _accept(self, frame: ReceivedFrame) -> bool:
+        """Decoding here, and not on arrival, spends nothing on the frames that are skipped."""
+        try:
+            if self._decode:
+                _ = frame.image
+        except protocol.MalformedMessage:
+            self._undecodable += 1
+            return False
+        self.received += 1
+        return True
+
+    def _deadline_s(self, timeout_s: float | None) -> float:
+        timeout_s = self.timeout_s if timeout_s is None else timeout_s
+        return math.inf if timeout_s is None else time.monotonic() + timeout_s
+
+    def _take(self, deadline_s: float) -> ReceivedFrame | float:
+        """A frame, or else how long to wait."""
+        taken = self._inbox.take()
+        if isinstance(taken, ReceivedFrame):
+            return taken
+        left_s = deadline_s - time.monotonic()
+        if left_s <= 0:
+            hint = "" if self.status or self.received else ": is a pipeline running there, and do the keys match?"
+            raise TimeoutError(f"no frame came from {self.endpoint} in time{hint}")
+        return min(taken, left_s, _LONGEST_WAIT_S)

@@ -1,8 +1,0 @@
-import pytest
-
-from tests.sources.recordings.clips import make_clip
-
-
-@pytest.fixture
-def clip():
-    return make_clip()
