@@ -23,6 +23,7 @@ from a2of_stream.common.settings import Settings, SettingsPath, read_yaml, valid
 from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.errors import InputError
 from a2of_stream.geometry.mapping import GeometrySettings
+from a2of_stream.model.registry import DEFAULT_NETWORK, NetworkName
 from a2of_stream.timesync.settings import SyncSettings
 from a2of_stream.transport.publisher import PublisherSettings
 
@@ -55,7 +56,7 @@ class Processing(GeometrySettings):
 
     factor: int | None = Field(default=None, ge=1, le=1024)
     fps: float | None = Field(default=None, ge=0.01, le=100_000)
-    network: Literal["realtime", "paper"] = "realtime"
+    network: NetworkName = DEFAULT_NETWORK
     weights: SettingsPath | None = None
     engine: EngineSettings = Field(default_factory=EngineSettings)
     output: OutputSettings = OutputSettings()
@@ -96,6 +97,15 @@ class Config(Processing):
                 "or 'aligned' if both show exactly the same view"
             )
         return self
+
+    @property
+    def input_paths(self) -> list[Path]:
+        """Every file and folder that it names to be read."""
+        sources = self.sources.values()
+        named = [self.weights, self.geometry, *(value for source in sources for _, value in source)]
+        devices = [source.device for source in sources if isinstance(source, OpenCVSettings)]  # it may be a video
+        files = [Path(x).expanduser() for x in devices if isinstance(x, str) and "://" not in x]
+        return [x for x in named if isinstance(x, Path)] + files
 
     @property
     def sources(self) -> dict[str, SourceSettings]:

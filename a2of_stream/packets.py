@@ -1,11 +1,13 @@
 """What passes between the stages. Times are integer microseconds on the event sensor's clock."""
 
 import time
+from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from typing_extensions import Self
 
 # Sixteen bytes, so that a device reads an event as two int64 words.
 EVENT_DTYPE = np.dtype([("t_us", "<i8"), ("x", "<u2"), ("y", "<u2"), ("on", "?")], align=True)
@@ -15,6 +17,7 @@ REORDER_US = 1000  # how far an event may lag behind a later one and still be co
 Events = NDArray[np.void]
 Image = NDArray[np.uint8]
 Flow = NDArray[np.float16]
+Status = dict[str, Any]  # as docs/protocol.md lists it
 
 
 class FrameFormat(NamedTuple):
@@ -43,6 +46,8 @@ class Frame:
     interpolated: bool = False
     degraded: str | None = None
     host_us: int | None = None  # when it arrived, if it is live
+    unix_us: int | None = None  # its instant on the wall clock, once it goes to the sinks
+    flow: Flow | None = None  # (H, W, 4), to the pair's first frame and to its second, if a sink wants it
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -93,15 +98,27 @@ class EventMap(NamedTuple):
     inverted: bool  # ON and OFF change places
 
 
-class Sink(Protocol):
-    """Where the stream goes. Leaving it by an exception discards a file that is not whole."""
+class Sink:
+    """Where the stream goes. Every sink gets the same calls, and takes what it needs of them."""
 
-    def __enter__(self) -> "Sink": ...
+    def __enter__(self) -> Self:
+        return self
 
-    def __exit__(self, *exception: object) -> None: ...
+    def __exit__(self, *exception: object) -> None:
+        """Leaving by an exception discards a file that is not whole."""
+
+    @property
+    def wants_flow(self) -> bool:
+        return False
 
     def write(self, frame: Frame) -> None:
-        """The sink may keep `frame.image`: nobody writes to it again."""
+        """The sink may keep the frame's arrays: nobody writes to them again."""
+
+    def report(self, status: Status) -> None:
+        """Every second, and with the `state` "ended" at the end."""
+
+    def losses(self) -> Counter[str]:
+        return Counter()
 
 
 def host_now_us() -> int:

@@ -1,7 +1,6 @@
 """The steps of gpu_check.py. Each prints rows of JSON, and fails by raising. Arguments: the device, a step, its own."""
 
 import importlib.util
-import itertools
 import json
 import logging
 import sys
@@ -30,13 +29,12 @@ from a2of_stream.evaluation.rife import INSTALL_HINT, load_rife
 from a2of_stream.events.tensor import event_tensors
 from a2of_stream.geometry.mapping import Geometry
 from a2of_stream.model.weights import load_network
-from a2of_stream.packets import Events, FrameFormat
+from a2of_stream.packets import EventBatch, Events, FrameFormat, join_events
 from a2of_stream.pipeline.frame_maker import FrameMaker
 from a2of_stream.training.augment import Batch
 from a2of_stream.training.data import Data
 from a2of_stream.training.learner import Learner
 from a2of_stream.training.recipe import load_recipe
-from a2of_stream.training.skipping import skipped_pairs
 from tools.benchmark import events as event_benchmark
 from tools.benchmark import live as live_benchmark
 from tools.benchmark import throughput as throughput_benchmark
@@ -53,7 +51,13 @@ Row = dict[str, Any]
 def _pair_in_the_far_corner(recording: str, frame_format: FrameFormat) -> tuple[Frame, Frame, Events]:
     """Where positions in low precision go wrong first."""
     packets = open_recording(recording).packets() if recording else SimulatorSettings(colour=False).packets()
-    first, second, _, events = next(itertools.islice(skipped_pairs(packets, 1), 1, None))
+    frames, parts = list[Frame](), list[Events]()
+    for packet in packets:
+        if isinstance(packet, EventBatch):
+            parts.append(packet.events)
+        elif isinstance(packet, Frame) and len(frames := [*frames, packet]) == 5:
+            break
+    first, second, events = frames[-3], frames[-1], join_events(parts)
     down, right = (ours - theirs for ours, theirs in zip(frame_format[:2], first.image.shape))
 
     def placed(frame: Frame) -> Frame:

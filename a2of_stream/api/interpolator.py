@@ -12,6 +12,7 @@ from a2of_stream.config import Processing
 from a2of_stream.engine.engine import MAX_SLOTS
 from a2of_stream.errors import InputError
 from a2of_stream.geometry.mapping import Geometry
+from a2of_stream.model.registry import DEFAULT_NETWORK
 from a2of_stream.packets import (
     EVENT_DTYPE,
     MAX_SIDE_PX,
@@ -36,7 +37,7 @@ class Interpolator:
     """
 
     def __init__(
-        self, weights: str | Path | None = None, backend: str = "auto", network: str = "realtime", **engine: Any
+        self, weights: str | Path | None = None, backend: str = "auto", network: str = DEFAULT_NETWORK, **engine: Any
     ) -> None:
         values = {"weights": weights, "network": network, "engine": {"backend": backend, **engine}}
         self._settings = validate(Processing, values | {"factor": MAX_SLOTS + 1}, None)
@@ -70,7 +71,7 @@ class Interpolator:
         return images
 
     def _maker_for(self, frame_format: FrameFormat) -> FrameMaker:
-        if self._maker is None or self._maker.engine.frame_format != frame_format:
+        if self._maker is None or self._maker.frame_format != frame_format:
             geometry = Geometry(self._settings, frame_format, frame_format[:2])
             self._maker = FrameMaker(self._network, self._settings, geometry)
         return self._maker

@@ -31,6 +31,7 @@ class RecordedSettings(SourceSettings, RecordingSettings):
     def open(self) -> Source:
         recording = Recording(self.path, self)
         recording.require_frames_and_events()
+        recording.note_separate_starts()
         playback = Playback(_looped(recording.packets) if self.loop else recording.packets())
         playback.name, playback.frame_format = self.path.name, recording.frame_format
         playback.sensor_size = recording.sensor_size

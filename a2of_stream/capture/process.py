@@ -23,7 +23,7 @@ HEARTBEAT_TIMEOUT_US = 1_500_000
 
 
 class ProducerProcess:
-    def __init__(self, settings: SourceSettings, bell: int) -> None:
+    def __init__(self, settings: SourceSettings, eventfd: int) -> None:
         self.opened: dict[str, Any] | None = None
         self.outcome: dict[str, Any] | None = None  # its last message
         self._rings: list[RingReader] = []
@@ -32,7 +32,7 @@ class ProducerProcess:
         ours, theirs = socket.socketpair()
         self.control = Connection(ours.detach())
         with theirs:
-            handles = [theirs.fileno(), *self._memories, bell]
+            handles = [theirs.fileno(), *self._memories, eventfd]
             self._process = start_module(
                 "a2of_stream.capture.producer",
                 handles,

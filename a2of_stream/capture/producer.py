@@ -58,7 +58,7 @@ class _Rings:
         ring.write(time.monotonic_ns(), *encode(packet))
 
 
-def _produce(control: Connection, frame_memory: int, event_memory: int, bell: int) -> None:
+def _produce(control: Connection, frame_memory: int, event_memory: int, eventfd: int) -> None:
     order = json.loads(control.recv_bytes())
     settings = getattr(importlib.import_module(order["module"]), order["name"]).model_validate_json(order["settings"])
     with closing(settings.open()) as source:
@@ -70,12 +70,12 @@ def _produce(control: Connection, frame_memory: int, event_memory: int, bell: in
             return
         source.start()
         while not control.poll():
-            rings.frames.beat(host_now_us())
+            rings.frames.heartbeat(host_now_us())
             packets = source.read()
             for packet in packets:
                 rings.write(packet)
             if packets:
-                os.eventfd_write(bell, 1)
+                os.eventfd_write(eventfd, 1)
             else:
                 time.sleep(IDLE_S)
 

@@ -78,7 +78,7 @@ class RingWriter(_Ring):
         _fence()
         self._header[_NEWEST], self._header[_PUBLISHED] = start, self._position
 
-    def beat(self, host_us: int) -> None:
+    def heartbeat(self, host_us: int) -> None:
         self._header[_HEARTBEAT] = host_us
 
 

@@ -2,11 +2,10 @@
 
 import logging
 import os
-import time
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing.connection import wait
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from typing_extensions import Self
 
 from a2of_stream.cameras.source import SourceSettings
 from a2of_stream.capture.process import ProducerProcess
+from a2of_stream.common.backoff import Backoff
 from a2of_stream.errors import DeviceError, InputError
 from a2of_stream.packets import FrameFormat, Packet, host_now_us
 
@@ -34,8 +34,7 @@ class Device:
     sensor_size: tuple[int, int] | None = None
     restarts: int = 0
     failure: str | None = None
-    backoff_s: float = 0.0
-    retry_at_s: float = 0.0
+    backoff: Backoff = field(default_factory=lambda: Backoff(FIRST_BACKOFF_S, MAX_BACKOFF_S))
 
 
 class Arrival(NamedTuple):
@@ -53,11 +52,11 @@ class Supervisor:
         self._streaming = False
 
     def __enter__(self) -> Self:
-        self._bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self._eventfd = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         with ExitStack() as on_failure:
             on_failure.push(self)
             for device in self.devices.values():
-                device.process = ProducerProcess(device.settings, self._bell)
+                device.process = ProducerProcess(device.settings, self._eventfd)
             while any(device.state == "opening" for device in self.devices.values()):
                 self.poll(0.05)
             on_failure.pop_all()
@@ -65,14 +64,14 @@ class Supervisor:
 
     def __exit__(self, *exception: object) -> None:
         with ExitStack() as closing:
-            closing.callback(os.close, self._bell)
+            closing.callback(os.close, self._eventfd)
             for device in self.devices.values():
                 if device.process:
                     closing.callback(device.process.close, CLOSE_GRACE_S if device.process.opened else 0)
 
     def start(self) -> None:
         self._streaming = True
-        os.eventfd_write(self._bell, 1)  # so that the next poll tells the producers at once
+        os.eventfd_write(self._eventfd, 1)  # so that the next poll tells the producers at once
 
     @property
     def ended(self) -> bool:
@@ -81,9 +80,9 @@ class Supervisor:
     def poll(self, timeout_s: float) -> list[Arrival]:
         """All that has arrived, in order. If nothing has, it waits up to `timeout_s` for something."""
         controls = [device.process.control for device in self.devices.values() if device.process]
-        wait([self._bell, *controls], timeout_s)
+        wait([self._eventfd, *controls], timeout_s)
         with suppress(BlockingIOError):
-            os.eventfd_read(self._bell)
+            os.eventfd_read(self._eventfd)
         arrivals = [arrival for role, device in self.devices.items() for arrival in self._tend(role, device)]
         return sorted(arrivals, key=lambda arrival: arrival.host_us)
 
@@ -96,8 +95,8 @@ class Supervisor:
 
     def _tend(self, role: str, device: Device) -> list[Arrival]:
         if device.process is None:
-            if device.state == "lost" and time.monotonic() >= device.retry_at_s:
-                device.process = ProducerProcess(device.settings, self._bell)
+            if device.state == "lost" and device.backoff.due:
+                device.process = ProducerProcess(device.settings, self._eventfd)
                 device.restarts += 1
             return []
         process = device.process
@@ -109,7 +108,7 @@ class Supervisor:
             process.go()
         arrivals = [Arrival(host_us, device, packet) for host_us, packet in process.read(self.losses)]
         if arrivals:
-            device.backoff_s = 0.0
+            device.backoff.reset()
         if process.outcome is None:
             return arrivals
         device.process = None
@@ -133,5 +132,5 @@ class Supervisor:
         self.losses[f"{role} failures"] += device.state != "lost"
         if failure != device.failure:
             log.warning("%s: %s; opening it again", role, failure, extra={"event": "source_lost", "role": role})
-        device.state, device.failure, device.retry_at_s = "lost", failure, time.monotonic() + device.backoff_s
-        device.backoff_s = min(max(2 * device.backoff_s, FIRST_BACKOFF_S), MAX_BACKOFF_S)
+        device.state, device.failure = "lost", failure
+        device.backoff.failed()

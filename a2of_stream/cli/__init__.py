@@ -55,6 +55,8 @@ def run_command(command: Callable[[], int | None]) -> int:
     logging.getLogger("a2of_stream").setLevel(logging.INFO)
     for number in (signal.SIGINT, signal.SIGTERM):  # a script's background job starts with SIGINT ignored
         signal.signal(number, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         return command() or 0
     except (ProductError, OSError) as error:

@@ -3,7 +3,10 @@ from pathlib import Path
 
 from a2of_stream.cli.processing_options import add_scoring_options, processing_settings
 from a2of_stream.cli.recording_options import open_from_arguments
-from a2of_stream.common.outputs import check_new_file
+from a2of_stream.common.outputs import OutputKind, check_output
+
+_WEIGHTS = OutputKind("a file of weights", signature=b'"architecture":')
+_PACKAGE = Path(__file__).parents[1]  # which holds the shipped weights
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     settings = processing_settings(arguments)
     recording = open_from_arguments(arguments.recording, arguments)
-    output = check_new_file(arguments.output, arguments.overwrite, recording.inputs)
+    output = check_output(arguments.output, _WEIGHTS, arguments.overwrite, [*recording.inputs, _PACKAGE])
 
     from a2of_stream.model.weights import save_network
     from a2of_stream.pipeline.frame_maker import configured_network
@@ -26,6 +29,9 @@ def run(arguments: argparse.Namespace) -> None:
 
     network = configured_network(settings)
     outcome = adapt(network, recording, settings, arguments.skip, arguments.steps, arguments.rate)
-    save_network(outcome.network, output)
     print(f"on the part that was not trained on: {outcome.before_db:.2f} dB before, {outcome.after_db:.2f} dB after")
+    if output.exists() and not outcome.won:
+        print(f"{output} is left as it was, since the new weights did not win")
+        return
+    save_network(outcome.network, output)
     print(f"{output} holds the {'adapted weights' if outcome.won else 'old weights, since the new ones did not win'}")

@@ -8,6 +8,7 @@ from a2of_stream.config import PRESETS, load_config
 from a2of_stream.errors import InputError
 from a2of_stream.geometry.mapping import Geometry
 from a2of_stream.packets import Frame
+from a2of_stream.pipeline.recording_input import Input
 from a2of_stream.pipeline.replay import open_video, replay, summary
 
 _NEXT = """To watch it live, run these in two terminals:
@@ -30,5 +31,7 @@ def run(arguments: argparse.Namespace) -> None:
     geometry = Geometry(config, camera.frame_format, camera.frame_format[:2])
     packets = takewhile(lambda packet: not isinstance(packet, Frame) or packet.t_us <= end_us, camera.packets())
     sink = open_video(arguments.output, config, arguments.overwrite, side_by_side=True)
-    status = replay(packets, geometry, config, sink, frame_count=int(arguments.duration * camera.fps) + 1)
+    status = replay(
+        Input(config, geometry, lambda: packets), sink, frame_count=int(arguments.duration * camera.fps) + 1
+    )
     print(summary(status, arguments.output), _NEXT, sep="\n")

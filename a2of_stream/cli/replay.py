@@ -4,7 +4,8 @@ from pathlib import Path
 from a2of_stream.cli.processing_options import add_processing_options, processing_settings
 from a2of_stream.cli.recording_options import open_from_arguments
 from a2of_stream.errors import InputError
-from a2of_stream.pipeline.replay import open_video, prepare, replay, summary
+from a2of_stream.pipeline.recording_input import prepare
+from a2of_stream.pipeline.replay import open_video, replay, summary, warn_of_unused_events
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,11 +27,13 @@ def run(arguments: argparse.Namespace) -> None:
     output = {"endpoint": arguments.publish} if arguments.publish else None
     settings = processing_settings(arguments, factor=arguments.factor, fps=arguments.fps, output=output)
     recording = open_from_arguments(arguments.recording, arguments)
-    settings, geometry, packets = prepare(recording, settings)
+    source = prepare(recording, settings)
+    settings, inputs = source.settings, recording.inputs
     if not (arguments.output or arguments.publish):
         raise InputError("replay needs somewhere to put the frames: give --output slow.mp4, a folder, or --publish")
     sink = arguments.output and open_video(
-        arguments.output, settings, arguments.overwrite, arguments.slowdown, arguments.side_by_side, recording.inputs
+        arguments.output, settings, arguments.overwrite, arguments.slowdown, arguments.side_by_side, inputs
     )
-    status = replay(packets, geometry, settings, sink, bool(arguments.publish), recording.frame_count)
+    status = replay(source, sink, bool(arguments.publish), recording.frame_count)
+    warn_of_unused_events(status, recording.path)
     print(summary(status, arguments.output or arguments.publish))

@@ -1,9 +1,11 @@
-"""Holds Ctrl-C and SIGTERM back during steps that must not be torn."""
+"""Holds Ctrl-C, SIGTERM and SIGHUP back during steps that must not be torn."""
 
 import contextlib
 import signal
 import threading
 from collections.abc import Iterator
+
+STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
 @contextlib.contextmanager
@@ -14,7 +16,7 @@ def uninterrupted() -> Iterator[None]:
     caught: list[int] = []
     handlers = {}
     try:
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in STOP_SIGNALS:
             handlers[number] = signal.signal(number, lambda number, _: caught.append(number))
         yield
     finally:

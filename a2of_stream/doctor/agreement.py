@@ -1,6 +1,6 @@
 """Whether frames and events agree: in space, in time and in polarity."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -11,13 +11,10 @@ from a2of_stream.geometry.calibrate.samples import Sample
 from a2of_stream.geometry.calibrate.solve import MEDIUM_PX, NoMatch, Solution, solve
 from a2of_stream.geometry.calibrate.views import Views
 from a2of_stream.geometry.calibration import Calibration, pixel_centres
-from a2of_stream.geometry.mapping import Geometry
-from a2of_stream.packets import FrameFormat, Packet
-from a2of_stream.timesync.offset import Offset, find_offset
+from a2of_stream.pipeline.agreement import Agreement
 
 MOST_MISALIGNMENT = 1.5  # in pixels of the coarser camera, or
 MOST_MISALIGNMENT_SHARE = 0.003  # of the frame's width, if that is more
-MOST_OFFSET_INTERVALS = 0.25
 
 CALIBRATE = "Run `a2of-stream calibrate`, and give its file as `geometry`."
 MOVE = "Move something sharp and textured back and forth before both cameras, and check again."
@@ -25,22 +22,18 @@ MOVE = "Move something sharp and textured back and forth before both cameras, an
 
 def check_agreement(
     samples: list[Sample],
-    packets: Callable[[], Iterable[Packet]],
+    measure: Callable[[Calibration], Agreement],
     calibration: Calibration | None,
     inverted: bool,
     offset_advice: Callable[[int], str],
 ) -> Iterator[Finding]:
-    """`calibration` and `inverted` are the settings in use. `packets` starts from the beginning at each call."""
+    """`calibration` and `inverted` are the settings in use. `measure` is what `info` and `replay` measure, on a map."""
     if calibration is None:
         yield problem("alignment", "the two cameras have no calibration", CALIBRATE)
     try:
         solution = solve(samples, calibration)
     except NoMatch:
-        if sum(sample.changed_share > 0.02 for sample in samples) >= 3:
-            advice = "Check that both cameras are in focus and see the same things, and that their clocks are close."
-            yield problem("agreement", "the frames and the events show nothing in common", advice)
-        else:
-            yield note("agreement", "too little moves to check alignment, clocks and polarity", MOVE)
+        yield from _without_a_map(samples, measure(calibration) if calibration else None, inverted, offset_advice)
         return
     if calibration is not None:
         yield (alignment := _alignment(solution, calibration))
@@ -49,16 +42,33 @@ def check_agreement(
     if shifts and shifts.worst_px > max(MOST_PARALLAX * solution.pixel_px, _tolerance_px(solution)):
         advice = "Put the cameras closer together or behind a beam splitter, or keep the subject at one depth."
         yield note("parallax", f"with the best map, some things lie {shifts.worst_px:.1f} px apart", advice)
-
     # The clocks are compared on the right map, so that one fault is not reported as two.
-    right = calibration or solution.calibration
-    geometry = Geometry(right, FrameFormat(*right.frame.size, 1), right.sensor.size)
-    yield _clock(find_offset(packets(), geometry.frame_on_sensor), offset_advice)
-    if solution.inverted == inverted:
-        yield ok("polarity", "ON events come with brightening" + ", once inverted" * inverted)
+    yield _clock(measure(calibration or solution.calibration), offset_advice)
+    yield _polarity(solution.inverted != inverted, inverted)
+
+
+def _without_a_map(
+    samples: list[Sample], found: Agreement | None, inverted: bool, offset_advice: Callable[[int], str]
+) -> Iterator[Finding]:
+    if found and found.moves and (found.inverted or not found.fault):
+        yield note("alignment", "the frames show too few sharp, moving corners to check it closely", MOVE)
+        yield _clock(found, offset_advice)
+        yield _polarity(found.inverted, inverted)
+    elif found and found.fault:
+        text, _, advice = found.fault.partition(": ")
+        yield problem("agreement", text, advice[0].upper() + advice[1:])
+    elif sum(sample.changed_share > 0.02 for sample in samples) >= 3:
+        advice = "Check that both cameras are in focus and see the same things, and that their clocks are close."
+        yield problem("agreement", "the frames and the events show nothing in common", advice)
     else:
-        advice = f"Set invert_polarity: {str(solution.inverted).lower()}"
-        yield problem("polarity", "ON events come with darkening" + ", once inverted" * inverted, advice)
+        yield note("agreement", "too little moves to check alignment, clocks and polarity", MOVE)
+
+
+def _polarity(is_wrong: bool, setting: bool) -> Finding:
+    text = f"ON events come with {'darkening' if is_wrong else 'brightening'}{', once inverted' if setting else ''}"
+    if is_wrong:
+        return problem("polarity", text, f"Set invert_polarity: {str(not setting).lower()}")
+    return ok("polarity", text)
 
 
 def _tolerance_px(solution: Solution) -> float:
@@ -83,12 +93,15 @@ def _alignment(solution: Solution, calibration: Calibration) -> Finding:
     return problem("alignment", text, CALIBRATE)
 
 
-def _clock(offset: Offset | None, advice: Callable[[int], str]) -> Finding:
-    if offset is None or not offset.sure:
+def _clock(found: Agreement, advice: Callable[[int], str]) -> Finding:
+    offset = found.offset
+    if found.one_clock and not found.clock_offset:
+        return ok("clock offset", "one chip times both the frames and the events")
+    if offset is None or not (offset.sure or found.clock_offset):
         return note("clock offset", "this motion does not show it", MOVE)
     intervals = offset.offset_us / offset.interval_us
     text = f"the frames' times are {abs(offset.offset_us) / 1e3:.2f} ms {'early' if intervals > 0 else 'late'}"
     text += f" ({abs(intervals):.2f} frame intervals)"
-    if not offset.clear:
+    if not found.clock_offset:
         return ok("clock offset", text)
-    return (problem if abs(intervals) > MOST_OFFSET_INTERVALS else note)("clock offset", text, advice(offset.offset_us))
+    return (problem if found.clock_is_a_problem else note)("clock offset", text, advice(offset.offset_us))

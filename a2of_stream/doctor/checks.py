@@ -14,8 +14,10 @@ from a2of_stream.doctor.frames import FrameCounts
 from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.errors import InputError, ProductError
 from a2of_stream.geometry.calibrate.samples import Sampler
-from a2of_stream.geometry.mapping import Geometry
+from a2of_stream.geometry.calibration import Calibration
+from a2of_stream.geometry.mapping import Geometry, GeometrySettings
 from a2of_stream.packets import EventBatch, EventLoss, Frame, Packet
+from a2of_stream.pipeline.agreement import Agreement, measure_agreement
 from a2of_stream.pipeline.as_recorded import as_recorded, is_ours, recorded_packets
 from a2of_stream.pipeline.record import captured
 from a2of_stream.pipeline.rig import Rig
@@ -54,7 +56,7 @@ def _check_data(
     frames, events, sampler, losses = FrameCounts(), EventCounts(size or (1, 1)), Sampler(size or (1, 1)), 0
     incomplete = None
     try:
-        recording.require_frames_and_events(check_clocks=False)
+        recording.require_frames_and_events()
     except InputError as error:
         if not (size or recording.frame_format):
             raise
@@ -82,13 +84,13 @@ def _check_data(
         calibration = None
         if settings.geometry is not None:
             yield problem("geometry", str(error), "Mend that, and run doctor again.")
-    yield from check_agreement(
-        sampler.finish(),
-        lambda: _first_seconds(recording, duration_s),
-        calibration,
-        settings.invert_polarity,
-        offset_advice,
-    )
+    frame_format, inverted = recording.frame_format, settings.invert_polarity
+
+    def measure(on: Calibration) -> Agreement:
+        geometry = Geometry(GeometrySettings(geometry=on, invert_polarity=inverted), frame_format, size)
+        return measure_agreement(recording, geometry, inverted)
+
+    yield from check_agreement(sampler.finish(), measure, calibration, inverted, offset_advice)
 
 
 def _first_seconds(recording: Recording, duration_s: float) -> Iterator[Packet]:

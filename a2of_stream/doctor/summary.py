@@ -5,8 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from a2of_stream.config import Processing
 from a2of_stream.errors import InputError
+from a2of_stream.geometry.mapping import Geometry
 from a2of_stream.packets import EventBatch, Trigger
+from a2of_stream.pipeline.agreement import measure_agreement
+from a2of_stream.pipeline.as_recorded import as_recorded
 from a2of_stream.recordings.contents import Array
 from a2of_stream.recordings.normalise import OutOfOrder, seconds
 from a2of_stream.recordings.recording import Recording
@@ -79,7 +83,7 @@ def summarise(recording: Recording) -> Summary:
         recording.require_frames_and_events()
     summary.duration_us = max(known_us) - min(known_us)
     try:
-        recording.require_frames_and_events(check_clocks=False)
+        recording.require_frames_and_events()
     except OutOfOrder:  # reported already
         pass
     except InputError as error:
@@ -162,15 +166,20 @@ def _pair_problems(per_pair: Array) -> Iterator[str]:
 
 def _check_agreement(recording: Recording, summary: Summary) -> str | None:
     """Fills in the correlation, and returns the problem if there is one."""
-    if (summary.width, summary.height) != (summary.sensor_width, summary.sensor_height):
+    assert recording.frame_format and recording.sensor_size
+    try:
+        settings = as_recorded(Processing(), recording)
+        geometry = Geometry(settings, recording.frame_format, recording.sensor_size)
+    except InputError:
+        if recording.frame_format[:2] == recording.sensor_size:
+            return "the two cameras have no calibration"
         return "the frames and the sensor differ in size, so a calibration has to map one onto the other"
-    found = recording.clock_offset()
-    summary.correlation = round(found.correlation_as_given, 3) if found else None
-    if found is None or abs(found.correlation) < 0.12:
-        return (
-            "the events do not follow the first frames' change: the scene is still there, the cameras are not "
-            "aligned, or their clocks are more than a few frames apart (try a later --start, or --time-offset-us)"
-        )
-    if found.correlation < 0 and found.within(0.5):
-        return "the events run against the frames' change, as if ON and OFF were swapped"
-    return recording.clock_advice(found) if found.clear else None
+    found = measure_agreement(recording, geometry, settings.invert_polarity)
+    summary.correlation = round(found.offset.correlation_as_given, 3) if found.offset else None
+    if found.fault or found.clock_is_a_problem:
+        return found.fault or found.clock_advice(recording)
+    if found.clock_offset:
+        summary.details["clock offset"] = str(found.clock_offset)
+    if not found.moves:
+        summary.details["agreement"] = "too little moves at the start to tell"
+    return None

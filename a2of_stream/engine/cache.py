@@ -11,7 +11,7 @@ from typing import Any
 
 from torch import nn
 
-from a2of_stream.common.outputs import write_whole
+from a2of_stream.common.outputs import write_atomically
 from a2of_stream.errors import InputError
 
 MANIFEST = "manifest.json"
@@ -77,7 +77,7 @@ class CachedEngine:
     def seal(self) -> None:
         manifest = {"key": self._key, "sha256": self._digests(), "psnr_against_torch_db": self.checks_db}
         with suppress(OSError):  # a read-only engine is checked again at each start
-            write_whole(self.folder / MANIFEST, json.dumps(manifest, indent=2).encode() + b"\n")
+            write_atomically(self.folder / MANIFEST, json.dumps(manifest, indent=2).encode() + b"\n")
 
     def _digests(self) -> dict[str, str]:
         files = sorted(path for path in self.folder.iterdir() if MANIFEST not in path.name)

@@ -2,6 +2,7 @@
 
 import base64
 import html
+from collections.abc import Callable
 from pathlib import Path
 
 import cv2
@@ -9,7 +10,6 @@ import numpy as np
 
 from a2of_stream.evaluation.evaluate import OURS, Comparison
 from a2of_stream.packets import Image
-from a2of_stream.recordings import Recording
 
 FRAMES_EACH = 4  # of a recording
 ERROR_GAIN = 4
@@ -18,24 +18,40 @@ section { display: flex; gap: 8px } figure { margin: 0; flex: 1 } img { width: 1
 
 
 class WorstFrames:
-    def __init__(self) -> None:
-        self._worst: dict[Path, list[Comparison]] = {}
+    """Ours must be scored first. Other methods' frames are kept where ours was among the worst."""
 
-    def observe(self, recording: Recording, comparison: Comparison) -> None:
-        candidates = [*self._worst.get(recording.path, []), comparison]
-        self._worst[recording.path] = sorted(candidates, key=lambda x: x.scores[OURS]["psnr_db"])[:FRAMES_EACH]
+    def __init__(self) -> None:
+        self._worst: dict[Path, dict[int, list[Comparison]]] = {}  # by the true frame's time
+
+    def observer(self, path: Path) -> Callable[[Comparison], None]:
+        worst = self._worst.setdefault(path, {})
+
+        def observe(comparison: Comparison) -> None:
+            if comparison.method == OURS:
+                worst[comparison.truth.t_us] = [comparison]
+                if len(worst) > FRAMES_EACH:
+                    del worst[max(worst, key=lambda t_us: _psnr_db(worst[t_us]))]
+            elif comparison.truth.t_us in worst:
+                worst[comparison.truth.t_us].append(comparison)
+
+        return observe
 
     def page(self, table: str) -> str:
         parts = [f"<!doctype html><meta charset=utf-8><title>Worst frames</title><style>{_STYLE}</style>"]
         parts.append(f"<h1>Worst frames</h1><pre>{html.escape(table)}</pre>")
-        for path, comparisons in self._worst.items():
-            for truth, images, scores in comparisons:
-                parts.append(f"<h2>{html.escape(str(path))} at {truth.t_us} µs</h2><section>")
-                parts.append(_figure(truth.image, "true frame"))
-                parts += [_figure(image, f"{way}, {scores[way]['psnr_db']:.2f} dB") for way, image in images.items()]
-                error = _error_map(images[OURS], truth.image)
+        for path, worst in self._worst.items():
+            for comparisons in sorted(worst.values(), key=_psnr_db):
+                ours = comparisons[0]
+                parts.append(f"<h2>{html.escape(str(path))} at {ours.truth.t_us} µs</h2><section>")
+                parts.append(_figure(ours.truth.image, "true frame"))
+                parts += [_figure(x.image, f"{x.method}, {x.scores['psnr_db']:.2f} dB") for x in comparisons]
+                error = _error_map(ours.image, ours.truth.image)
                 parts += [_figure(error, f"error of {OURS}: 0 to {256 // ERROR_GAIN} grey levels"), "</section>"]
         return "\n".join(parts)
+
+
+def _psnr_db(comparisons: list[Comparison]) -> float:
+    return comparisons[0].scores["psnr_db"]
 
 
 def _error_map(image: Image, truth: Image) -> Image:

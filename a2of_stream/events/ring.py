@@ -76,6 +76,10 @@ class EventRing:
         self._store.fill(out, self._start, end, t0_us, t1_us, cuts_us)
         return self._lost_until_us is None or self._lost_until_us <= t0_us
 
+    def fill_empty(self, out: Tensor, t0_us: int, t1_us: int, cuts_us: Sequence[int]) -> bool:
+        self._store.fill(out, self._end, self._end, t0_us, t1_us, cuts_us)
+        return True
+
     def _grow(self, needed: int) -> None:
         if self._store.capacity < min(needed, self._max_events):
             try:

@@ -60,6 +60,7 @@ class Geometry:
         if isinstance(settings, Calibration):
             settings = GeometrySettings(geometry=settings)
         self._frame_size, self._sensor_size = frame_format[:2], (sensor_size[0], sensor_size[1])
+        self.frame_format = frame_format  # the camera's
         self.calibration = self._checked_calibration(settings)
         self._same_grid = self.calibration == Calibration.aligned(self._frame_size, self._frame_size)
 

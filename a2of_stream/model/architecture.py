@@ -5,20 +5,25 @@ from typing import Literal
 from pydantic import Field, model_validator
 
 from a2of_stream.common.settings import Settings
+from a2of_stream.model.registry import DEFAULT_NETWORK, NETWORKS, NetworkName
 
 Masks = Literal["anisotropic", "scalar", "linear"]
 PwcSize = Literal["small", "published"]
 
 
 class Architecture(Settings):
-    network: Literal["realtime", "paper"] = "realtime"
+    network: NetworkName = DEFAULT_NETWORK
     masks: Masks = "anisotropic"  # a share of the motion for each axis, one for both, or simply τ
     pwc: PwcSize | None = None  # `realtime` takes the small one unless told; `paper` takes none, and IFNet starts cold
-    fusion: Literal["full", "light", "slim"] = "full"  # the size of the last stages of `realtime`, falling
+    fusion: Literal["full", "light", "slim"] = "slim"  # the size of the last stages of `realtime`, falling
     width: float = Field(default=1.0, ge=0.125, le=2)  # scales the channels of `paper`
 
+    @property
+    def has_pwc(self) -> bool:
+        return NETWORKS[self.network].always_has_pwc or self.pwc is not None
+
     @model_validator(mode="after")
-    def _width_is_for_paper(self) -> "Architecture":
-        if self.network == "realtime" and self.width != 1:
-            raise ValueError("`width` applies only to the paper network")
+    def _width_applies(self) -> "Architecture":
+        if self.width != 1 and not NETWORKS[self.network].has_width:
+            raise ValueError(f"`width` does not apply to the {self.network} network")
         return self

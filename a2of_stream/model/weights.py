@@ -1,38 +1,39 @@
 """Weights files: safetensors, with the format version and the architecture in the metadata."""
 
 from pathlib import Path
+from pkgutil import resolve_name
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
-from a2of_stream.common.outputs import write_whole
+from a2of_stream.common.outputs import write_atomically
 from a2of_stream.errors import InputError
 from a2of_stream.model.architecture import Architecture
 from a2of_stream.model.network import A2OF
-from a2of_stream.model.paper import PaperA2OF
-from a2of_stream.model.realtime import RealtimeA2OF
+from a2of_stream.model.registry import DEFAULT_NETWORK, NETWORKS, SHIPPED_WEIGHTS, check_network_name
 
-SHIPPED_WEIGHTS = Path(__file__).with_name("realtime.safetensors")
 FORMAT_VERSION = "1"
 
 
 def build_network(architecture: Architecture) -> A2OF:
     """Untrained."""
-    return PaperA2OF(architecture) if architecture.network == "paper" else RealtimeA2OF(architecture)
+    return resolve_name(NETWORKS[architecture.network].class_path)(architecture)
 
 
 def choose_weights(network: str, weights: Path | None) -> Path:
-    """The file for the settings `network` and `weights`. A file names its own network, so `realtime` accepts any."""
-    if network not in ("realtime", "paper"):
-        raise InputError(f"there is no network '{network}'; choose realtime or paper")
-    if weights is None and network == "paper":
+    """The file for the settings `network` and `weights`. A file names its own network, so the default accepts any."""
+    try:
+        check_network_name(network)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    if (path := weights or NETWORKS[network].shipped_weights) is None:
         raise InputError(
-            "the paper network ships without weights: train it (docs/training.md) and give the file as `weights`,"
-            " or use the realtime network"
+            f"the {network} network ships without weights: train it (docs/training.md) and give the file as `weights`,"
+            f" or use the {DEFAULT_NETWORK} network"
         )
-    if weights is not None and network == "paper" and load_network(weights).architecture.network != network:
-        raise InputError(f"`network` is paper, but {weights} holds the realtime network")
-    return weights or SHIPPED_WEIGHTS
+    if network != DEFAULT_NETWORK and (held := load_network(path).architecture.network) != network:
+        raise InputError(f"`network` is {network}, but {path} holds the {held} network")
+    return path
 
 
 def load_network(path: Path = SHIPPED_WEIGHTS) -> A2OF:
@@ -56,4 +57,4 @@ def load_network(path: Path = SHIPPED_WEIGHTS) -> A2OF:
 
 def save_network(network: A2OF, path: Path) -> None:
     metadata = {"format_version": FORMAT_VERSION, "architecture": network.architecture.model_dump_json()}
-    write_whole(path, save({key: value.contiguous() for key, value in network.state_dict().items()}, metadata))
+    write_atomically(path, save({key: value.contiguous() for key, value in network.state_dict().items()}, metadata))

@@ -1,119 +1,130 @@
-"""The stages that live and replay share: geometry → pairing → event ring → engine → publisher and sinks."""
+"""The only loop: packets → pairs → the engine → the sinks. Live, replay and evaluation are policies for it."""
 
-import time
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
 
 from a2of_stream.config import Processing
-from a2of_stream.geometry.mapping import Geometry
-from a2of_stream.packets import EventBatch, Flow, Frame, Packet, Sink, host_now_us
+from a2of_stream.packets import EventBatch, Frame, FrameFormat, Packet, Sink, Status, host_now_us
+from a2of_stream.pipeline.engine_slot import EngineSlot
+from a2of_stream.pipeline.outbox import Outbox
 from a2of_stream.pipeline.pairing import Pair, Pairing
-from a2of_stream.pipeline.schedule import ByFactor, ByRate
-from a2of_stream.pipeline.statistics import Meter
-from a2of_stream.transport.publisher import Publisher
+from a2of_stream.pipeline.policy import Policy, Timing
+from a2of_stream.pipeline.schedule import schedule_for
+from a2of_stream.pipeline.statistics import STATUS_S, Statistics
 
-if TYPE_CHECKING:  # they import torch, which bad input should not have to wait for
+if TYPE_CHECKING:
     from a2of_stream.engine.engine import Batch
-    from a2of_stream.pipeline.frame_maker import FrameMaker
-
-
-class _Making(NamedTuple):
-    batch: "Batch"
-    degraded: str | None
 
 
 class Pipeline:
-    """`host_us` gives the host's monotonic time of an instant of the stream, if it is live."""
-
     def __init__(
-        self,
-        settings: Processing,
-        geometry: Geometry,
-        maker: "FrameMaker",
-        publisher: Publisher | None,
-        sinks: Sequence[Sink] = (),
-        host_us: Callable[[int], int] | None = None,
+        self, settings: Processing, pairing: Pairing, engine: EngineSlot, policy: Policy, sinks: Sequence[Sink]
     ) -> None:
-        self.geometry: Geometry | None = geometry
-        self.maker: FrameMaker | None = maker
-        self.pairing, self.meter = Pairing(), Meter()
-        self.burst = settings.frames_per_pair or 1
-        self.publish_us = 0  # spent in the publisher and the sinks so far
-        self._schedule = ByRate(settings.fps) if settings.fps else ByFactor(self.burst)
-        self.publisher, self._sinks, self._host_us = publisher, sinks, host_us
-        self._outbox: deque[Frame | _Making] = deque()
+        self._pairing, self._engine, self._policy, self._sinks = pairing, engine, policy, sinks
+        self._schedule, self._burst = schedule_for(settings), settings.frames_per_pair or 1
+        self._statistics = Statistics()
+        self._outbox = Outbox(sinks, self._statistics, policy.unix_us, self._engine_failed)
 
-    def feed(self, packet: Packet) -> None:
-        if isinstance(packet, Frame):
-            self.meter.totals["captured"] += 1
-            packet = replace(packet, image=self.geometry.frame(packet.image)) if self.geometry else packet
-        elif isinstance(packet, EventBatch):
-            self.meter.totals["events"] += len(packet.events)
-        spent_until_us = self.pairing.spent_until_us()
-        self.pairing.push(packet)
-        if isinstance(packet, EventBatch) and self.maker:  # last, as the device may fail
-            self.maker.ring.release(spent_until_us)
-            self.meter.losses["events overrun"] += self.maker.ring.push(packet)
+    def run(self, arrivals: Iterable[Sequence[Packet]]) -> Status:
+        """Each arrival is what has come since the last. Returns the final status, which the sinks get in any case."""
+        try:
+            for packets in arrivals:
+                for packet in packets:
+                    self._receive(packet)
+                if self._engine.tend():
+                    self._pairing.forget_events()
+                    self._policy.engine_changed()
+                while pair := self._pairing.take(self._policy.now_us()):
+                    self._process(pair, overtaken=self._pairing.backlog > 0)
+                if self._statistics.age_s >= STATUS_S:
+                    self._report()
+            self._outbox.deliver()
+        finally:
+            status = self._report(ended=True)
+        return status
 
-    def wanted(self, pair: Pair) -> int:
-        return self._schedule.wanted(pair.first.t_us, pair.second.t_us) if pair.first else 0
-
-    def make(self, pair: Pair, most: int) -> int:
-        """Start up to `most` of the pair's new frames, evenly spaced, and return how many."""
-        if pair.first is None or self.maker is None:
-            return 0
-        times_us = self._schedule.times_us(pair.first.t_us, pair.second.t_us, most)
-        if len(times_us) >= self.burst and self.publisher:
-            self.burst = len(times_us) + 1
-            self.publisher.set_burst(self.burst)
-        with_flow = self.publisher is not None and self.publisher.wants_flow
-        for batch in self.maker.batches(pair.first, pair.second, times_us, with_flow):
-            self._outbox.append(_Making(batch, pair.degraded if batch.all_events else "events overrun"))
-            self.deliver(patient=True)
-        return len(times_us)
-
-    def pass_on(self, pair: Pair, stand_in: bool = False) -> None:
-        """Queue the pair's second frame. With `stand_in` it goes even if it is off the grid of `fps`."""
-        if pair.cause:
-            self.meter.losses[f"pairs across a {pair.cause}"] += 1
-        if pair.degraded:
-            self.meter.losses[f"pairs with {pair.degraded}"] += 1
+    def _process(self, pair: Pair, overtaken: bool) -> None:
+        policy, outbox, totals = self._policy, self._outbox, self._statistics.totals
+        started_us, sinks_us, made_before = host_now_us(), outbox.sinks_us, totals["new"]
+        wanted = policy.wanted(pair, self._schedule)
+        for batch in self._batches(pair, overtaken):
+            outbox.put_batch(batch, pair.degraded)
+            outbox.deliver(self._in_flight)
+        if not policy.overlaps_pairs:
+            outbox.deliver()
+        made = wanted if policy.overlaps_pairs else totals["new"] - made_before
+        self._count_losses(pair, wanted - made)
+        if policy.is_stale(pair, overtaken):
+            self._statistics.losses["captured frames shed"] += 1
+            return
         if self._schedule.shows(pair.second.t_us):
-            self._outbox.append(pair.second)
-        elif stand_in:
-            self._outbox.append(replace(pair.second, degraded="off the grid"))
+            outbox.put(pair.second)
+        elif wanted and not made:
+            outbox.put(replace(pair.second, degraded="off the grid"))
+        outbox.deliver(self._in_flight)
+        policy.observe(pair, made, Timing(started_us, host_now_us(), outbox.sinks_us - sinks_us), self._statistics)
+        if made:
+            self._engine.worked()
 
-    def deliver(self, patient: bool = False) -> None:
-        """Send all in order. With `patient`, leave as much of what is not ready as keeps the engine busy."""
-        keep = self.maker.in_flight if patient and self.maker else 0
-        while self._outbox:
-            item = self._outbox[0]
-            if isinstance(item, _Making) and len(self._outbox) <= keep and not item.batch.download.arrived():
-                return
-            self._outbox.popleft()
-            if isinstance(item, Frame):
-                self._send(item)
-                continue
-            for t_us, image, flow in zip(item.batch.times_us, item.batch.images(), item.batch.flows()):
-                self._send(Frame(image, t_us, True, item.degraded), flow)
+    def _receive(self, packet: Packet) -> None:
+        engine, spent_until_us = self._engine, self._pairing.spent_until_us()
+        if isinstance(packet, Frame):
+            self._statistics.totals["captured"] += 1
+            if engine.follow(FrameFormat.of(packet.image)):
+                self._pairing.change_geometry(engine.geometry)
+            packet = replace(packet, image=engine.geometry.frame(packet.image)) if engine.geometry else packet
+        self._pairing.push(packet)
+        if isinstance(packet, EventBatch):
+            self._statistics.totals["events"] += len(packet.events)
+            try:
+                if engine.maker:
+                    self._statistics.losses["events overrun"] += engine.maker.push(packet, spent_until_us)
+            except Exception as error:  # whatever a runtime raises
+                self._engine_failed(error)
 
-    def discard(self) -> None:
-        self._outbox.clear()
+    def _batches(self, pair: Pair, overtaken: bool) -> Iterator["Batch"]:
+        """Starts each batch of new frames. It stops where the engine has failed."""
+        maker = self._engine.maker
+        if pair.first is None or maker is None or maker.frame_format != FrameFormat.of(pair.second.image):
+            return
+        times_us = self._policy.times_us(pair, self._schedule, overtaken)
+        if len(times_us) >= self._burst:
+            self._burst = len(times_us) + 1
+            self._report()  # subscribers size their queues by it
+        with_flow = any(sink.wants_flow for sink in self._sinks)
+        try:
+            for batch in maker.batches(pair.first, pair.second, times_us, with_flow, pair.use_events):
+                yield batch
+                if self._engine.maker is not maker:
+                    return
+        except Exception as error:
+            self._engine_failed(error)
 
-    def status(self, state: str) -> dict[str, Any]:
-        backend = self.maker.engine.name if self.maker else None
-        losses = dict(+self.meter.losses)
-        return {"state": state, "backend": backend, "burst": self.burst, "losses": losses} | self.meter.report()
+    @property
+    def _in_flight(self) -> int:
+        return self._engine.maker.in_flight if self._engine.maker else 0
 
-    def _send(self, frame: Frame, flow: Flow | None = None) -> None:
-        started_us = host_now_us()
-        if self.publisher:
-            shown_us = self._host_us(frame.t_us) if self._host_us else started_us
-            self.publisher.write(frame, time.time_ns() // 1000 + shown_us - started_us, flow)
+    def _engine_failed(self, error: Exception) -> None:
+        self._outbox.discard_batches()
+        self._engine.failed(error)
+
+    def _count_losses(self, pair: Pair, unmade: int) -> None:
+        losses = self._statistics.losses
+        losses["new frames shed" if self._engine.maker else "new frames with no engine"] += unmade
+        if pair.cause:
+            losses[f"pairs across a {pair.cause}"] += 1
+        if pair.degraded:
+            losses[f"pairs with {pair.degraded}"] += 1
+
+    def _report(self, ended: bool = False) -> Status:
+        maker, more = self._engine.maker, self._policy.status()
+        losses = self._statistics.losses + Counter({"engine errors": self._engine.errors})
+        losses = sum((sink.losses() for sink in self._sinks), losses + more.pop("losses", Counter()))
+        state = "ended" if ended else self._policy.state if maker else "no engine"
+        status = {"state": state, "backend": maker and maker.name, "burst": self._burst, "losses": dict(losses)}
+        status |= self._statistics.report() | more
         for sink in self._sinks:
-            sink.write(frame)
-        self.meter.totals["sent"] += 1
-        self.meter.totals["new"] += frame.interpolated
-        self.publish_us += host_now_us() - started_us
+            sink.report(status)
+        return status

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from a2of_stream.config import Config
-from a2of_stream.errors import InputError, ProductError
+from a2of_stream.errors import ProductError
 from a2of_stream.geometry.mapping import Geometry
 from a2of_stream.pipeline.live_input import LiveInput
 from a2of_stream.pipeline.rig import Rig
@@ -28,11 +28,7 @@ def open_recorder(
 
 def record(rig: Rig, path: Path, duration_s: float | None = None, overwrite: bool = False) -> Recorder:
     """Ends after `duration_s`, with a source, or at Ctrl-C. The recorder's `lost` includes what capture lost."""
-    check_new(dated(path), overwrite)
-    if any(
-        path.resolve() == source.path.resolve() for source in rig.config.sources.values() if hasattr(source, "path")
-    ):
-        raise InputError(f"{path} is the input")
+    check_new(dated(path), overwrite, rig.config.input_paths)
     with LiveInput(rig.config) as cameras:
         if rig.calibrated:
             Geometry(rig.config, cameras.frame_format, cameras.sensor_size)  # what replay would refuse is refused now

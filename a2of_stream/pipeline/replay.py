@@ -1,42 +1,28 @@
-"""Replay: a recording through the pipeline as fast as it goes, with nothing dropped."""
+"""`replay`: a recording through the loop as fast as it goes, with nothing dropped."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
 from a2of_stream.config import Processing
-from a2of_stream.geometry.mapping import Geometry
-from a2of_stream.packets import Packet, Sink
-from a2of_stream.pipeline.as_recorded import as_recorded
-from a2of_stream.pipeline.clock_check import on_one_clock
+from a2of_stream.packets import Frame, Packet, Sink, Status
+from a2of_stream.pipeline.engine_slot import EngineSlot
+from a2of_stream.pipeline.event_check import MISFIT, NO_EVENTS
 from a2of_stream.pipeline.loop import Pipeline
-from a2of_stream.pipeline.statistics import STATUS_S
-from a2of_stream.recordings import Recording
+from a2of_stream.pipeline.policy import Policy
+from a2of_stream.pipeline.recording_input import Input
 from a2of_stream.sinks.files import open_output
 from a2of_stream.sinks.side_by_side import SideBySide
 from a2of_stream.transport.publisher import Publisher
 
+if TYPE_CHECKING:
+    from a2of_stream.pipeline.frame_maker import Maker
+
 log = logging.getLogger(__name__)
-
-
-class Prepared(NamedTuple):
-    settings: Processing  # the user's, and for the rest those of the live run, if the recording is ours
-    geometry: Geometry  # which brings the packets onto one grid
-    packets: Iterator[Packet]  # on one clock
-
-
-def prepare(recording: Recording, given: Processing, stride: int = 1) -> Prepared:
-    """`stride` says that the recording gives only every so-many-th of the camera's frames."""
-    recording.require_frames_and_events(check_clocks=False)
-    assert recording.frame_format and recording.sensor_size
-    settings = as_recorded(given, recording)
-    geometry = Geometry(settings, recording.frame_format, recording.sensor_size)
-    packets = on_one_clock(recording, geometry, "geometry" in given.model_fields_set, settings.invert_polarity, stride)
-    return Prepared(settings, geometry, packets)
 
 
 def open_video(
@@ -53,54 +39,55 @@ def open_video(
     return SideBySide(sink) if side_by_side else sink
 
 
-def replay(
-    packets: Iterable[Packet],
-    geometry: Geometry,
-    settings: Processing,
-    sink: Sink | None = None,
-    publish: bool = False,
-    frame_count: int | None = None,
-) -> dict[str, Any]:
+def replay(source: Input, sink: Sink | None = None, publish: bool = False, frame_count: int | None = None) -> Status:
     """Returns the last status."""
+    settings, publisher = source.settings, None
     with ExitStack() as stack:
         sinks = [stack.enter_context(sink)] if sink else []
-        publisher = None
         if publish:
             burst = settings.expected_burst
             publisher = Publisher(settings.output, insecure=settings.insecure, lossless=True, burst=burst)
-            stack.enter_context(publisher)
+            sinks.append(stack.enter_context(publisher))
         from a2of_stream.pipeline.frame_maker import FrameMaker, configured_network  # late: torch is slow to import
 
-        maker = FrameMaker(configured_network(settings), settings, geometry, overlap=True)
+        maker = FrameMaker(configured_network(settings), settings, source.geometry, overlap=True)
         if publisher:
             log.info("waiting for a subscriber at %s", publisher.endpoint)
             publisher.wait_for_subscriber()
-        pipeline = Pipeline(settings, geometry, maker, publisher, sinks)
-        with tqdm(total=frame_count, unit=" frames", leave=False, mininterval=0.5) as progress:
-            return play(packets, pipeline, progress.update)
+        return play(source, maker, sinks, frame_count=frame_count)
 
 
 def play(
-    packets: Iterable[Packet], pipeline: Pipeline, on_frame: Callable[[], object] = lambda: None
-) -> dict[str, Any]:
-    """Each frame must come after the events up to its time. Returns the last status."""
+    source: Input,
+    maker: "Maker",
+    sinks: Sequence[Sink],
+    policy: Policy | None = None,
+    frame_count: int | None = None,
+) -> Status:
+    """Each frame must come after the events up to its time."""
+    pipeline = Pipeline(
+        source.settings, source.pairing(), EngineSlot(maker, source.geometry), policy or Policy(), sinks
+    )
+    with tqdm(total=frame_count, unit=" frames", leave=False, mininterval=0.5, disable=None) as progress:
+        return pipeline.run(_one_by_one(source.packets(), progress))
+
+
+def _one_by_one(packets: Iterable[Packet], progress: tqdm) -> Iterator[list[Packet]]:
     for packet in packets:
-        pipeline.feed(packet)
-        if pair := pipeline.pairing.take():
-            pipeline.make(pair, pipeline.wanted(pair))
-            pipeline.pass_on(pair)
-            pipeline.deliver(patient=True)
-            on_frame()
-        if pipeline.publisher and pipeline.meter.age_s >= STATUS_S:
-            pipeline.publisher.send_status(pipeline.status("replaying"))
-    pipeline.deliver()
-    status = pipeline.status("ended")
-    if pipeline.publisher:
-        pipeline.publisher.send_status(status, final=True)
-    return status
+        progress.update(isinstance(packet, Frame))
+        yield [packet]
 
 
-def summary(status: dict[str, Any], target: object) -> str:
+def warn_of_unused_events(status: Status, name: object) -> None:
+    pairs = status["totals"]["captured"] - 1
+    for fault in (NO_EVENTS, MISFIT):
+        if count := status["losses"].get(f"pairs with {fault}"):
+            log.warning(
+                "warning: %s: %d of %d pairs have %s, and were made from frames alone", name, count, pairs, fault
+            )
+
+
+def summary(status: Status, target: object) -> str:
     totals, losses = status["totals"], "".join(f"; {count} {cause}" for cause, count in status["losses"].items())
     rate = totals["new"] / max(status["uptime_s"], 0.001)
     return f"{target}: {totals['sent']} frames, {totals['new']} of them new, at {rate:.0f} new frames/s{losses}"

@@ -1,15 +1,25 @@
-"""`run`: opens all that a configuration names, and turns the live loop until it is told to stop."""
+"""`run`: opens all that a configuration names, and turns the loop until it is told to stop."""
 
 import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
+from functools import partial
 
 from a2of_stream.config import Config
+from a2of_stream.geometry.mapping import Geometry
+from a2of_stream.packets import Packet, Sink
+from a2of_stream.pipeline.engine_slot import RecoveringSlot
+from a2of_stream.pipeline.event_check import EventCheck
+from a2of_stream.pipeline.live import LivePolicy
 from a2of_stream.pipeline.live_input import LiveInput
+from a2of_stream.pipeline.loop import Pipeline
+from a2of_stream.pipeline.pairing import Pairing
 from a2of_stream.pipeline.record import open_recorder
-from a2of_stream.pipeline.reporting import open_reporters
-from a2of_stream.pipeline.statistics import STATUS_S
-from a2of_stream.recordings.mcap.recorder import check_new, dated
+from a2of_stream.recordings.mcap.recorder import Recorder, check_new, dated
 from a2of_stream.sinks.live_output import open_live_output
+from a2of_stream.sinks.prometheus import Metrics
+from a2of_stream.sinks.status_log import StatusLog
 from a2of_stream.transport.publisher import Publisher
 
 log = logging.getLogger(__name__)
@@ -19,37 +29,50 @@ def run_live(config: Config, duration_s: float | None = None) -> None:
     """Ends after `duration_s` of streaming, at the end of a recording, or at Ctrl-C."""
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         # What can be refused comes first, and torch's slow import last.
+        output, insecure = config.output, config.insecure
         if config.record:
-            check_new(dated(config.record))
-        reporters = stack.enter_context(open_reporters(config))
-        output, burst = config.output, config.expected_burst
-        publisher = stack.enter_context(Publisher(output, insecure=config.insecure, burst=burst))
+            check_new(dated(config.record), inputs=config.input_paths)
+        sinks: list[Sink] = [StatusLog(config.log_format)]
+        if config.metrics.port:
+            sinks.append(stack.enter_context(Metrics(config.metrics.host, config.metrics.port, insecure)))
+        publisher = stack.enter_context(Publisher(output, insecure=insecure, burst=config.expected_burst))
         cameras = stack.enter_context(LiveInput(config))
-        sink = None
         if output.video:
-            sink = open_live_output(
-                output.video, overwrite=output.overwrite, insecure=config.insecure, slowdown=output.slowdown
-            )
-            stack.enter_context(sink)
-        from a2of_stream.pipeline.live import LiveLoop
-
-        loop = LiveLoop(config, cameras, publisher, sink)
-        recorder = config.record and stack.enter_context(open_recorder(config.record, config, cameras))
+            video = open_live_output(output.video, output.overwrite, insecure, output.slowdown, config.input_paths)
+            sinks.append(stack.enter_context(video))
+        geometry = Geometry(config, cameras.frame_format, cameras.sensor_size)
+        engine = _open_engine(config, cameras, geometry)
+        arrivals: Iterable[list[Packet]] = cameras.polls(duration_s)
+        if config.record:
+            recorder = stack.enter_context(open_recorder(config.record, config, cameras))
+            arrivals = _recorded(arrivals, recorder)
+            sinks.append(_RecorderLosses(recorder))
         names = " and ".join(device.name for device in cameras.supervisor.devices.values())
         log.info("publishing %s at %s", names, publisher.endpoint, extra={"event": "started"})
+        policy = LivePolicy(cameras, config.max_delay_ms)
+        Pipeline(config, Pairing(EventCheck(geometry)), engine, policy, [publisher, *sinks]).run(arrivals)
 
-        def report(ended: bool) -> None:
-            status = loop.status(ended)
-            if recorder:
-                status["losses"] |= {f"{what} not recorded": count for what, count in (+recorder.lost).items()}
-            publisher.send_status(status, final=ended)
-            for reporter in reporters:
-                reporter(status)
 
-        stack.callback(report, ended=True)
-        for packets in cameras.polls(duration_s):
-            if recorder:
-                recorder.write_all(packets)
-            loop.step(packets, last=cameras.ended)
-            if loop.status_age_s >= STATUS_S:
-                report(ended=False)
+def _open_engine(config: Config, cameras: LiveInput, geometry: Geometry) -> RecoveringSlot:
+    from a2of_stream.pipeline.frame_maker import configured_network, warmed_maker
+
+    network = configured_network(config)
+    maker = warmed_maker(network, config, config.max_events, geometry)
+    # After a failure it waits for the same back end: `auto` would settle on the CPU while a GPU's memory is short.
+    same_backend = config.engine.model_copy(update={"backend": maker.name.split()[0]})
+    reopen = partial(warmed_maker, network, config.model_copy(update={"engine": same_backend}), config.max_events)
+    return RecoveringSlot(maker, geometry, config, lambda: cameras.sensor_size, reopen)
+
+
+def _recorded(arrivals: Iterable[list[Packet]], recorder: Recorder) -> Iterator[list[Packet]]:
+    for packets in arrivals:
+        recorder.write_all(packets)
+        yield packets
+
+
+class _RecorderLosses(Sink):
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+
+    def losses(self) -> Counter[str]:
+        return Counter({f"{what} not recorded": count for what, count in self._recorder.lost.items()})

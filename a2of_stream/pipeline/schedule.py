@@ -3,6 +3,8 @@
 import math
 from fractions import Fraction
 
+from a2of_stream.config import Processing
+
 STAND_IN_SHARE = Fraction(1, 100)  # of a step
 
 
@@ -51,3 +53,10 @@ class ByRate:
     def _place(self, t_us: int) -> Fraction:
         self._origin_us = t_us if self._origin_us is None else self._origin_us
         return (t_us - self._origin_us) / self._step_us
+
+
+Schedule = ByFactor | ByRate
+
+
+def schedule_for(settings: Processing) -> Schedule:
+    return ByRate(settings.fps) if settings.fps else ByFactor(settings.frames_per_pair or 1)

@@ -1,4 +1,4 @@
-"""The counts, rates and delays that `status` reports."""
+"""The counts, rates and latencies that `status` reports."""
 
 import time
 from collections import Counter, defaultdict
@@ -10,13 +10,13 @@ STAGES = ("interval", "capture", "pairing", "engine", "publish", "total")
 _RATES = ("captured_fps", "new_fps", "sent_fps", "events_per_s")
 
 
-class Meter:
+class Statistics:
     def __init__(self) -> None:
         self.totals: Counter[str] = Counter(dict.fromkeys(TOTALS, 0))
         self.losses: Counter[str] = Counter()
         self._started_s = self._since_s = time.monotonic()
         self._totals_before = self.totals.copy()
-        self._delays_us: defaultdict[str, list[float]] = defaultdict(lambda: [0, 0])
+        self._latencies_us: defaultdict[str, list[float]] = defaultdict(lambda: [0, 0])
         self._worst_total_us = 0.0
 
     @property
@@ -24,17 +24,18 @@ class Meter:
         """Of the window that the next report covers."""
         return time.monotonic() - self._since_s
 
-    def delay(self, **stages_us: float) -> None:
-        for stage, delay_us in stages_us.items():
-            self._delays_us[stage][0] += delay_us
-            self._delays_us[stage][1] += 1
+    def latency(self, **stages_us: float) -> None:
+        for stage, latency_us in stages_us.items():
+            self._latencies_us[stage][0] += latency_us
+            self._latencies_us[stage][1] += 1
         self._worst_total_us = max(self._worst_total_us, stages_us.get("total", 0))
 
     def report(self) -> dict[str, Any]:
-        """Rates and mean delays since the last report, and counts since the start."""
+        """Rates and mean latencies since the last report, and counts since the start."""
         window_s, fresh = max(self.age_s, 1e-6), self.totals - self._totals_before
         delays_ms = {
-            stage: round(self._delays_us[stage][0] / max(self._delays_us[stage][1], 1) / 1e3, 2) for stage in STAGES
+            stage: round(self._latencies_us[stage][0] / max(self._latencies_us[stage][1], 1) / 1e3, 2)
+            for stage in STAGES
         }
         report = {
             "rates": {rate: round(fresh[total] / window_s, 1) for rate, total in zip(_RATES, TOTALS)},
@@ -43,5 +44,5 @@ class Meter:
             "uptime_s": round(time.monotonic() - self._started_s, 3),
         }
         self._since_s, self._totals_before, self._worst_total_us = time.monotonic(), self.totals.copy(), 0
-        self._delays_us.clear()
+        self._latencies_us.clear()
         return report

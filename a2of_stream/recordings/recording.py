@@ -1,11 +1,11 @@
 """A recording in any format, as frames, events and triggers on one clock."""
 
+import statistics
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -44,9 +44,6 @@ from a2of_stream.recordings.normalise import (
 from a2of_stream.recordings.options import MAX_TIME_US, RecordingOptions, Unit
 from a2of_stream.recordings.timestamps.frame_times import timed
 from a2of_stream.recordings.timestamps.outliers import MAX_DISORDER_US, marked_frames
-
-if TYPE_CHECKING:
-    from a2of_stream.timesync.offset import Offset
 
 SAMPLE_FRAMES = 64  # from which the bit depth is inferred
 LARGEST_DAVIS = (480, 640)
@@ -115,6 +112,12 @@ class Recording:
         times_us = self._frames.times_us + self.options.time_offset_us
         return int(np.count_nonzero((times_us >= self._window_us[0]) & (times_us <= self._window_us[1])))
 
+    @cached_property
+    def usual_interval_us(self) -> int:
+        """Between the first frames, of which there must be two."""
+        times_us = list(islice(self._frame_times_us(*self._window_us), 10))
+        return statistics.median_low(np.diff(times_us).tolist())
+
     def frames(self) -> Iterator[Frame]:
         return (frame for frame in self._frame_packets() if isinstance(frame, Frame))
 
@@ -135,11 +138,8 @@ class Recording:
 
     __iter__ = packets
 
-    def require_frames_and_events(self, check_clocks: bool = True) -> None:
-        """Raise `InputError` unless there are two frames, and events between some frames.
-
-        Where nothing in the files ties the frames' clock to the events', a note also tells if they seem to be apart.
-        """
+    def require_frames_and_events(self) -> None:
+        """Raise `InputError` unless there are two frames, and events between some frames."""
         first_frames_us = list(islice(self._frame_times_us(*self._window_us), 2))
         if self._first_frame_us is None:
             if self._first_event_us is None:
@@ -160,24 +160,6 @@ class Recording:
             raise InputError(f"--start and --end leave fewer than two frames; {self.path} lasts {seconds(length_us)}")
         if not self._overlap():
             raise InputError(self._no_overlap())
-        if check_clocks and self._two_clocks:
-            found = self.clock_offset()
-            if found and found.clear and 2 * abs(found.offset_us) > found.interval_us:
-                self._reading.note(self.clock_advice(found))
-            else:
-                self.note_separate_starts()
-
-    def clock_offset(self) -> "Offset | None":
-        """As the start of the recording shows it, if the sensor and the frames have one size."""
-        from a2of_stream.timesync.offset import find_offset  # late: Numba is slow to import
-
-        if self.frame_format is None or self.sensor_size != self.frame_format[:2]:
-            return None
-        return find_offset(up_to_any_damage(self.packets()))
-
-    def clock_advice(self, found: "Offset") -> str:
-        offset_us = self.options.time_offset_us + found.offset_us
-        return f"the frames' times seem to be off by {found}: give --time-offset-us {offset_us}"
 
     def note_separate_starts(self) -> None:
         """For clocks that are further apart than the data can show."""

@@ -2,20 +2,25 @@
 
 import os
 import re
+import zlib
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
+from a2of_stream.common.outputs import OutputKind
 from a2of_stream.errors import InputError
 from a2of_stream.packets import Frame, Image
 
 TIMESTAMPS = "timestamps.txt"
 _IMAGE_NAME = re.compile(r"(\d{6}|[1-9]\d{6,})\.png", re.ASCII)
+# Data sets name their images as we do, so each of ours has a text chunk after its header to prove where it is from.
+_PNG_HEAD_BYTES = 33
+_SOFTWARE = b"tEXtSoftware\0a2of-stream"
+_MARK = (len(_SOFTWARE) - 4).to_bytes(4, "big") + _SOFTWARE + zlib.crc32(_SOFTWARE).to_bytes(4, "big")
 
 
 class FolderEncoder:
     def __init__(self, folder: Path) -> None:
-        folder.mkdir()
         self._folder = folder
         self._timestamps = (folder / TIMESTAMPS).open("w")
         self._count = 0
@@ -43,18 +48,24 @@ class FolderEncoder:
 
 def earlier_output(folder: Path) -> list[Path]:
     """The files that an earlier run wrote there, timestamps first. Others with such names are refused."""
-    timestamps, count = folder / TIMESTAMPS, 0
-    if timestamps.exists():
-        with timestamps.open("rb") as lines:
-            for line in lines:
-                count += 1
-                if not re.fullmatch(rb"-?\d+\s*", line):
-                    raise _not_ours(timestamps)
     images = [path for path in folder.iterdir() if _IMAGE_NAME.fullmatch(path.name)]
     for path in images:
-        if int(path.stem) >= count or not path.is_file():
+        if not (path.is_file() and _is_marked(path)):
             raise _not_ours(path)
-    return [timestamps] * timestamps.exists() + images
+    if not (timestamps := folder / TIMESTAMPS).exists():
+        return images
+    with timestamps.open("rb") as lines:
+        if not (images and all(re.fullmatch(rb"-?\d+\s*", line) for line in lines)):
+            raise _not_ours(timestamps)
+    return [timestamps, *images]
+
+
+FOLDER = OutputKind("a folder", earlier_files=earlier_output)
+
+
+def _is_marked(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(_PNG_HEAD_BYTES + len(_MARK)).endswith(_MARK)
 
 
 def move_into(written: Path, folder: Path) -> None:
@@ -72,4 +83,6 @@ def _not_ours(path: Path) -> InputError:
 def _write_png(path: Path, image: Image) -> None:
     import cv2
 
-    path.write_bytes(cv2.imencode(".png", image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].data)
+    png = cv2.imencode(".png", image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].data
+    with path.open("wb") as file:
+        file.writelines([png[:_PNG_HEAD_BYTES], _MARK, png[_PNG_HEAD_BYTES:]])

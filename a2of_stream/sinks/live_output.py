@@ -2,20 +2,20 @@
 
 import logging
 import os
-import secrets
-import time
 from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from typing_extensions import Self
-
+from a2of_stream.common.backoff import Backoff
 from a2of_stream.common.interrupts import uninterrupted
+from a2of_stream.common.outputs import Unfinished, check_output
 from a2of_stream.common.redaction import redact
 from a2of_stream.common.worker import Worker
 from a2of_stream.errors import InputError, ProductError
-from a2of_stream.packets import Frame
-from a2of_stream.sinks.files import check_output
+from a2of_stream.packets import Frame, Sink
+from a2of_stream.sinks.files import VIDEO
 from a2of_stream.sinks.push import URL_FORMATS, Push
 from a2of_stream.sinks.video import FILE_FORMATS, TICKS_PER_S, VideoEncoder
 from a2of_stream.transport.endpoints import is_loopback
@@ -32,7 +32,7 @@ _CRASH_SAFE_MP4 = {"movflags": "hybrid_fragmented+frag_keyframe", "video_track_t
 
 
 def open_live_output(
-    target: str, *, overwrite: bool = False, insecure: bool = False, slowdown: float = 1.0
+    target: str, overwrite: bool = False, insecure: bool = False, slowdown: float = 1.0, inputs: Sequence[Path] = ()
 ) -> "LiveSink":
     """`target` is a video file, or an rtsp://, rtmp:// or udp:// URL. `slowdown` applies to a file."""
     target = target.strip()
@@ -40,10 +40,8 @@ def open_live_output(
         return _ServerSink(_check_url(target, insecure))
     if Path(target).suffix.lower() not in LIVE_SUFFIXES:
         raise InputError(f"the live output '{target}' must be a URL, or a file ending in {', '.join(LIVE_SUFFIXES)}")
-    try:
-        return _FileSink(check_output(Path(target), overwrite), overwrite, slowdown)
-    except OSError as error:
-        raise InputError(f"cannot write {target}: {error.strerror}") from error
+    cure = "set output.overwrite: true to replace it"
+    return _FileSink(check_output(Path(target), VIDEO, overwrite, inputs, cure), overwrite, slowdown)
 
 
 def _check_url(url: str, insecure: bool) -> str:
@@ -62,7 +60,7 @@ def _check_url(url: str, insecure: bool) -> str:
     return parts.scheme + url[len(parts.scheme) :]
 
 
-class LiveSink(ABC):
+class LiveSink(Sink, ABC):
     """`write` neither blocks nor fails. What was written is kept, however the pipeline ends."""
 
     def __init__(self) -> None:
@@ -74,8 +72,8 @@ class LiveSink(ABC):
     def dropped(self) -> int:
         return self._shed + self._failed
 
-    def __enter__(self) -> Self:
-        return self
+    def losses(self) -> Counter[str]:
+        return Counter({"frames dropped from the video": self.dropped})
 
     def write(self, frame: Frame) -> None:
         if self._worker.waiting < _QUEUED_FRAMES + (0 if frame.interpolated else _SPARE_FOR_CAPTURED):
@@ -97,8 +95,8 @@ class LiveSink(ABC):
 class _FileSink(LiveSink):
     def __init__(self, path: Path, overwrite: bool, slowdown: float) -> None:
         self._path, self._overwrite = path, overwrite
-        self._partial = path.with_name(f"{path.name[:50]}.{secrets.token_hex(3)}.partial")
-        self._partial.touch(exist_ok=False)
+        self._unfinished = Unfinished(path, worth_keeping=True)
+        self._partial = self._unfinished.path
         video_format = FILE_FORMATS[path.suffix.lower()]
         options = _CRASH_SAFE_MP4 if video_format.container in ("mp4", "mov") else {}
         video_format = video_format._replace(container_options=options | {"flush_packets": "1"})
@@ -123,6 +121,7 @@ class _FileSink(LiveSink):
         except Exception as error:
             self._note_failure(error)
         self._encoder.abandon()
+        self._unfinished.release()
         if os.path.lexists(self._path) and not self._overwrite:
             self._failure = f"something else has written {self._path} meanwhile"
         if self._failure:
@@ -140,14 +139,13 @@ class _ServerSink(LiveSink):
     def __init__(self, url: str) -> None:
         self._url = url
         self._push: Push | None = Push(url)  # its imports run while the pipeline starts
-        self._retry_at_s = 0.0
+        self._backoff = Backoff(_FIRST_RETRY_S, _LAST_RETRY_S, free_retries=0)
         self._sent = 0
-        self._retry_s = _FIRST_RETRY_S
         self._closing = False
         super().__init__()
 
     def _deliver(self, frame: Frame) -> None:
-        if self._push is None and (self._closing or time.monotonic() < self._retry_at_s):
+        if self._push is None and (self._closing or not self._backoff.due):
             self._failed += 1
             return
         try:
@@ -157,20 +155,19 @@ class _ServerSink(LiveSink):
             self._disconnect(error)
         else:
             self._sent += 1
-            if self._sent == VideoEncoder.MAX_HELD_FRAMES + 1 and self._retry_s > _FIRST_RETRY_S:
+            if self._sent == VideoEncoder.MAX_HELD_FRAMES + 1 and self._backoff.failures:
                 log.info("pushing to %s again", redact(self._url))
-                self._retry_s = _FIRST_RETRY_S
+                self._backoff.reset()
 
     def _disconnect(self, error: OSError) -> None:
-        if self._retry_s == _FIRST_RETRY_S and not self._closing:
+        if not (self._backoff.failures or self._closing):
             log.warning("cannot push to %s: %s; trying again", redact(self._url), redact(error.strerror or str(error)))
         if push := self._push:
             self._push = None
             push.close()
         self._failed += 1 + min(self._sent, VideoEncoder.MAX_HELD_FRAMES)
         self._sent = 0
-        self._retry_at_s = time.monotonic() + self._retry_s
-        self._retry_s = min(2 * self._retry_s, _LAST_RETRY_S)
+        self._backoff.failed()
 
     def _finish(self) -> None:
         self._closing = True

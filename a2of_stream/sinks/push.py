@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from a2of_stream.common.child_process import start_module
+from a2of_stream.common.interrupts import STOP_SIGNALS
 from a2of_stream.packets import Frame, FrameFormat
 from a2of_stream.sinks.video import H264, VideoEncoder, VideoFormat
 
@@ -72,7 +73,7 @@ def _serve(parent: socket.socket) -> None:
 
 
 def main() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):  # the pipeline ends this process, after the last frames
+    for number in STOP_SIGNALS:  # the pipeline ends this process, after the last frames
         signal.signal(number, signal.SIG_IGN)
     connection = socket.socket(fileno=0)
     try:

@@ -13,7 +13,7 @@ _BACKGROUND = (15, 18, 24)
 _LABEL_COLOURS = ((245, 182, 90), (84, 214, 200))
 
 
-class SideBySide:
+class SideBySide(Sink):
     """The last captured frame, held, on the left, and the stream on the right, each under its label."""
 
     def __init__(self, sink: Sink, labels: tuple[str, str] = ("Camera", "a2of-stream")) -> None:

@@ -2,23 +2,27 @@
 
 import functools
 import hashlib
+import itertools
 import random
 from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 
 import torch
 from safetensors.torch import load_file, save
 from tqdm import tqdm
 
-from a2of_stream.common.outputs import write_whole
+from a2of_stream.common.outputs import write_atomically
+from a2of_stream.config import Processing
 from a2of_stream.errors import InputError
+from a2of_stream.evaluation.withholding import prepare_withheld
 from a2of_stream.recordings import open_recording
 from a2of_stream.training.augment import Batch, augment
 from a2of_stream.training.examples import Examples
-from a2of_stream.training.footage import keep_at_random, recorded_examples, simulated_example
+from a2of_stream.training.footage import Reservoir, keep_at_random, recorded_examples, simulated_example
 from a2of_stream.training.recipe import Recipe
+from a2of_stream.training.recorded_pairs import TruePair, visit_pairs
 from a2of_stream.training.scenes import Scenes
-from a2of_stream.training.skipping import skipped_pairs
 from a2of_stream.training.textures import pictures_in
 
 SHARD_SCENES = 50
@@ -90,22 +94,24 @@ class Data:
             path = folder / f"{shard:05}.safetensors"
             if not path.exists():
                 rendered = _render(scenes, SHARD_SCENES, (self._recipe.seed << 32) + shard * SHARD_SCENES)
-                write_whole(path, save(Examples.join(rendered).to("cpu")._asdict()))
+                write_atomically(path, save(Examples.join(rendered).to("cpu")._asdict()))
             yield from Examples(**load_file(path)).each()
 
     def _split_footage(self, path: Path, simulate: bool) -> tuple[list[Examples], list[Examples]]:
         data = self._recipe.data
+        reservoir, seeds = Reservoir[tuple[int, Examples]](data.most_pairs, self._recipe.seed), itertools.count()
         if simulate:
-            pairs = skipped_pairs(open_recording(path, frame_rate=1000).frames(), data.skip)
-            examples = ((n, simulated_example(pair, data.size_px, n)) for n, pair in enumerate(pairs))
+            frames = open_recording(path, frame_rate=1000).frames()
+            run = [next(frames)]
+            while len(run := [run[-1], *islice(frames, data.skip + 1)]) == data.skip + 2:
+                reservoir.extend([(run[0].t_us, simulated_example(run, data.size_px, next(seeds)))])
         else:
-            recording = open_recording(path)
-            recording.require_frames_and_events()
-            if recording.frame_format is None or recording.sensor_size != recording.frame_format[:2]:
-                raise InputError(f"{path}: the events are not on the frames' grid; `a2of-stream adapt` can align them")
-            pairs = skipped_pairs(recording.packets(), data.skip)
-            examples = ((n, x) for n, pair in enumerate(pairs) for x in recorded_examples(pair, data.size_px, n))
-        kept = keep_at_random(examples, data.most_pairs, self._recipe.seed)
+
+            def visit(pair: TruePair) -> None:
+                reservoir.extend((pair.frame0.t_us, x) for x in recorded_examples(pair, data.size_px, next(seeds)))
+
+            visit_pairs(prepare_withheld(open_recording(path), Processing(), data.skip), visit)
+        kept = reservoir.items()
         numbers = sorted({n for n, _ in kept})
         if len(numbers) < 2:
             raise InputError(f"{path} is too short: two pairs at skip {data.skip} take {2 * data.skip + 3} frames")

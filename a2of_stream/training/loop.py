@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 from tqdm import tqdm
 
-from a2of_stream.common.outputs import write_whole
+from a2of_stream.common.outputs import write_atomically
 from a2of_stream.errors import InputError
 from a2of_stream.model.architecture import Architecture
 from a2of_stream.model.network import A2OF
@@ -139,7 +139,7 @@ def _outline(recipe: Recipe, stage: int) -> list[Any]:
 def _first_network(recipe: Recipe, checkpoint: dict[str, Any]) -> A2OF:
     torch.manual_seed(recipe.seed)
     if "network" in checkpoint:
-        stored = Architecture.model_validate(checkpoint.get("architecture", checkpoint["outline"][0]))
+        stored = Architecture.model_validate(checkpoint["architecture"])
         return _network_with(recipe.architecture, stored, checkpoint["network"], "the checkpoint")
     if recipe.start_from:
         start = load_network(SHIPPED_WEIGHTS if recipe.start_from == "shipped" else recipe.start_from)
@@ -161,7 +161,7 @@ def _save(recipe: Recipe, network: A2OF, progress: dict[str, Any]) -> None:
     about = {"format_version": CHECKPOINT_VERSION, "outline": _outline(recipe, progress["stage"])}
     about["architecture"] = network.architecture.model_dump()
     torch.save(about | progress | {"network": network.state_dict()}, content := io.BytesIO())
-    write_whole(recipe.output / "checkpoint.pt", content.getvalue())
+    write_atomically(recipe.output / "checkpoint.pt", content.getvalue())
     save_network(network, recipe.output / "weights.safetensors")
 
 

@@ -97,11 +97,10 @@ class Recipe(Settings):
     def _fits_together(self) -> "Recipe":
         if not (self.data.photos or self.data.videos or self.data.recordings):
             raise ValueError("there is nothing to train on: set data.photos, data.videos or data.recordings")
-        has_pwc = self.architecture.network == "realtime" or self.architecture.pwc
         for name, stage in self.stages.items():
             if stage.crop_px > self.data.size_px:
                 raise ValueError(f"stages.{name}.crop_px is larger than data.size_px")
-            if stage.losses.pair_flow and not has_pwc:
+            if stage.losses.pair_flow and not self.architecture.has_pwc:
                 raise ValueError(f"stages.{name}.losses.pair_flow trains PWC-Net, so set architecture.pwc")
             if not stage.losses.needs_frames() and not self.data.photos:
                 raise ValueError(f"stages.{name} learns from true flow alone, so it needs data.photos")

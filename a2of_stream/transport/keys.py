@@ -1,6 +1,5 @@
 """CURVE keys, in ZeroMQ's own certificate files: NAME.key is public, and NAME.key_secret is not."""
 
-import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import zmq
 
+from a2of_stream.common.outputs import OutputKind, check_output
 from a2of_stream.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,14 +22,15 @@ _KEY_LINE = re.compile(
 def make_keys(folder: Path, names: Iterable[str]) -> list[Path]:
     """Write a key pair for each name, and return the files. No key is ever replaced."""
     pairs = {name: (folder / f"{name}.key", folder / f"{name}.key_secret") for name in names}
-    for name, paths in pairs.items():
+    for name in pairs:
         if not re.fullmatch(r"\w[\w.-]*", name):
             raise InputError(f"'{name}' cannot name a key: use letters, digits, '.', '-' and '_'")
-        for path in paths:
-            if os.path.lexists(path):
-                raise InputError(f"{path} exists, and keys are never replaced: remove it, or choose another name")
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
+        for path in (path for paths in pairs.values() for path in paths):
+            check_output(
+                path, OutputKind("a key"), False, cure="keys are never replaced; remove it, or choose another name"
+            )
         for public_path, secret_path in pairs.values():
             public, secret = (key.decode() for key in zmq.curve_keypair())
             certificate = f'curve\n    public-key = "{public}"\n'

@@ -14,7 +14,7 @@ from a2of_stream.common.interrupts import uninterrupted
 from a2of_stream.common.settings import Settings, SettingsPath
 from a2of_stream.common.worker import Worker
 from a2of_stream.errors import InputError
-from a2of_stream.packets import Flow, Frame
+from a2of_stream.packets import Frame, Sink, Status
 from a2of_stream.transport import protocol
 from a2of_stream.transport.channel import Channel
 from a2of_stream.transport.endpoints import DEFAULT_ENDPOINT, check_endpoint, is_local
@@ -43,7 +43,7 @@ class PublisherSettings(Settings):
         return self
 
 
-class Publisher:
+class Publisher(Sink):
     """Live, a subscriber that falls two pairs behind loses frames. With `lossless` the publisher waits for it."""
 
     def __init__(
@@ -69,9 +69,6 @@ class Publisher:
         # It sends them in order. Only a lossless stream waits for room.
         self._jpegs = Worker(self._send_jpeg, "jpeg-sender", capacity=2 * JPEG_THREADS if lossless else 0)
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *exception: object) -> None:
         self.close(wait=exception[0] is None)
 
@@ -79,26 +76,21 @@ class Publisher:
     def wants_flow(self) -> bool:
         return FLOW in self._channel.topics()
 
-    def set_burst(self, frames_per_pair: int) -> None:
-        """Sizes the JPEG queue and, through status, the subscribers' queues. The socket keeps its first size."""
-        self._burst = frames_per_pair
-
     def wait_for_subscriber(self) -> None:
         """Until someone asks for frames or flow, and a moment more, as a subscriber's topics arrive one by one."""
         while not self._channel.topics() - {STATUS}:
             time.sleep(0.02)
         time.sleep(_TOPICS_SETTLE_S)
 
-    def write(self, frame: Frame, unix_us: int | None = None, flow: Flow | None = None) -> None:
-        """Neither the image nor the flow is copied, so nobody may write to them afterwards."""
+    def write(self, frame: Frame) -> None:
         seq, self._seq = self._seq, self._seq + 1
-        topics = self._channel.topics()
+        topics, flow = self._channel.topics(), frame.flow
         header = {
             "version": protocol.VERSION,
             "stream": self.stream,
             "seq": seq,
             "t_us": frame.t_us,
-            "unix_us": _unix_now_us() if unix_us is None else unix_us,
+            "unix_us": _unix_now_us() if frame.unix_us is None else frame.unix_us,
             "interpolated": frame.interpolated,
             "width": frame.image.shape[1],
             "height": frame.image.shape[0],
@@ -117,11 +109,11 @@ class Publisher:
             else:
                 self.jpeg_dropped += 1
 
-    def send_status(self, status: dict[str, Any], final: bool = False) -> None:
-        """A final status ends the stream. It goes out on closing, when it is known whether to wait for anyone."""
+    def report(self, status: Status) -> None:
+        """The last status goes out on closing, when it is known whether to wait for anyone."""
         self._status = status
-        self.set_burst(status.get("burst") or self._burst)
-        if not final:
+        self._burst = status.get("burst") or self._burst  # it sizes the JPEG queue; the socket keeps its first size
+        if status.get("state") != "ended":
             self._send(STATUS, self._status_header(final=False))
 
     def close(self, wait: bool = True) -> None:

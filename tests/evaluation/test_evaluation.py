@@ -12,26 +12,23 @@ from a2of_stream.evaluation.metrics import psnr_db
 from a2of_stream.model.architecture import Architecture
 from a2of_stream.model.weights import build_network, load_network, save_network
 from tests.docs_pages import DOCS
+from tests.folder_clips import write_folder
 from tests.simulated_events import simulate_events
 
 EAGER = ["--set", "engine.backend=torch"]
 TEXTURE = cv2.resize(np.random.default_rng(0).random((10, 24), np.float32) * 0.8 + 0.1, (192, 80), interpolation=2)
 
 
-def film(folder, count=25, swap_polarity=False):
+def film(folder, count=25, strange=False):
     """A texture that lurches, so that only events can tell where it is between every fourth frame."""
     times_us = np.arange(0, (count - 1) * 1000 + 1, 250)
     shifts = times_us / 1000 * 2 + 1.2 * np.sin(times_us / 4000 * 2 * np.pi)
     frames = [cv2.warpAffine(TEXTURE, np.array([[1, 0, -x], [0, 1, 0]]), (96, 64)).clip(0, 1) for x in shifts]
     events = simulate_events(frames, times_us + 1000)
-    for part in ("images", "events"):
-        (folder / part).mkdir(parents=True)
-    np.savetxt(folder / "images/timestamp.txt", times_us[::4] + 1000, "%d")
-    for n, frame in enumerate(frames[::4]):
-        cv2.imwrite(str(folder / f"images/{n:06}.png"), (frame * 255).round().astype(np.uint8))
-    columns = {"t": events["t_us"], "x": events["x"], "y": events["y"], "p": events["on"] ^ swap_polarity}
-    np.savez(folder / "events/000000.npz", **columns)
-    return folder
+    if strange:  # the signs of half of the sensor's rows mean nothing
+        events["on"] |= events["y"] % 2 == 0
+    kept = [Frame((frame * 255).round().astype(np.uint8), t_us + 1000) for frame, t_us in zip(frames, times_us)][::4]
+    return write_folder(folder, kept, events)
 
 
 @pytest.fixture(scope="module")
@@ -109,7 +106,7 @@ def test_bad_input_is_refused(clip, tmp_path, capsys, arguments, message):
 
 
 def test_adapting_to_a_strange_sensor_wins(tmp_path, capsys):
-    strange = film(tmp_path / "clip", swap_polarity=True)
+    strange = film(tmp_path / "clip", strange=True)
     assert main(["adapt", str(strange), "--output", str(tmp_path / "w"), "--steps", "15", "--rate", "0.001"]) == 0
     assert "adapted weights" in capsys.readouterr().out
     late = strange, "--start", 0.016

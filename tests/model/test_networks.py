@@ -75,7 +75,7 @@ def test_paper_without_weights_is_an_error(tmp_path):
     assert choose_weights("paper", tmp_path / "w") == choose_weights("realtime", tmp_path / "w") == tmp_path / "w"
 
 
-@pytest.mark.parametrize(("fusion", "down", "out"), [("", 4, 3), (',"fusion":"light"', 2, 1)])
+@pytest.mark.parametrize(("fusion", "down", "out"), [("full", 4, 3), ("light", 2, 1)])
 def test_weights_of_the_larger_sizes_open_whole(fusion, down, out, tmp_path):
     kernels = {
         "fine.net.down.0": (48, 32, 4, 4),
@@ -90,7 +90,7 @@ def test_weights_of_the_larger_sizes_open_whole(fusion, down, out, tmp_path):
     tensors = load_file(SHIPPED_WEIGHTS)
     for name, shape in kernels.items():
         tensors |= {f"{name}.weight": torch.rand(shape), f"{name}.bias": torch.rand(shape[0])}
-    architecture = '{"network":"realtime","masks":"anisotropic","pwc":null,"width":1.0' + fusion + "}"
+    architecture = '{"network":"realtime","masks":"anisotropic","pwc":null,"width":1.0,"fusion":"' + fusion + '"}'
     save_file(tensors, tmp_path / "w", {"format_version": "1", "architecture": architecture})
     loaded = load_network(tmp_path / "w").state_dict()
     assert all(torch.equal(loaded[name], tensor) for name, tensor in tensors.items())

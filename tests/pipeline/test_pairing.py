@@ -79,10 +79,12 @@ def test_a_cut_is_told_from_a_jolt_and_from_a_change_of_light(seed):
     finder, scene = CutFinder(), picture(seed)
     still, jolted = scene[:240, :320], scene[30:270, 50:370]
     images = [still, still, jolted, jolted, jolted // 2, jolted // 2, picture(seed + 9)[:240, :320]]
-    assert [finder.is_cut(image) for image in images] == [False] * 6 + [True]
+    assert [finder.is_sudden_change(image) for image in images] == [False] * 6 + [True]
 
 
 @pytest.mark.parametrize("name", ["davis346.aedat4", "ecd_slider_depth", "timelens_example"])
 def test_real_footage_has_no_cuts_even_at_a_quarter_of_its_rate(recordings, name):
     finder = CutFinder()
-    assert not any(finder.is_cut(frame.image) for frame in list(open_recording(recordings / name).frames())[::4])
+    assert not any(
+        finder.is_sudden_change(frame.image) for frame in list(open_recording(recordings / name).frames())[::4]
+    )

@@ -11,7 +11,7 @@ import yaml
 from a2of_stream.config import Processing
 from a2of_stream.doctor.summary import summarise
 from a2of_stream.errors import InputError
-from a2of_stream.pipeline.replay import prepare
+from a2of_stream.pipeline.recording_input import prepare
 from a2of_stream.recordings import open_recording
 from tests.recordings import clips
 from tests.recordings import event_writers as writers

@@ -80,6 +80,7 @@ def test_overwriting_a_folder_removes_only_what_was_written(tmp_path, numbered):
         (tmp_path / name).write_text("0.5 mine")
         with pytest.raises(InputError, match=f"{name} is not from an earlier output"):
             open_output(tmp_path, overwrite=True)
+        (tmp_path / name).unlink()
 
 
 @pytest.mark.parametrize("name", ["out.mp4", "out"])

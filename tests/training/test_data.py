@@ -4,20 +4,16 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from a2of_stream.common.settings import validate
 from a2of_stream.errors import InputError
 from a2of_stream.model.layers import halve, luma, warp
-from a2of_stream.packets import Break, EventBatch, Frame, make_events
 from a2of_stream.training.augment import _squares, _turned, augment, unpack
 from a2of_stream.training.chance import Chance
 from a2of_stream.training.data import Data
 from a2of_stream.training.footage import keep_at_random
 from a2of_stream.training.recipe import Recipe
 from a2of_stream.training.scenes import Scenes
-from a2of_stream.training.skipping import skipped_pairs
 from a2of_stream.training.textures import pictures_in
 
 
@@ -100,22 +96,6 @@ def test_an_image_folder_gets_simulated_events(photos, tmp_path):
 
 def test_a_real_recording_gives_its_own_events(recordings):
     assert agreement(data(recordings=[recordings / "davis346.aedat4"]).batch(8, 64, 0)) > 0.2
-
-
-@given(st.integers(0, 14), st.integers(1, 4), st.integers(0, 14))
-def test_skipped_pairs_own_their_events_and_never_span_a_break(count, skip, broken):
-    packets = []
-    for n in range(count):
-        times_us = np.arange(10) + 10 * n - 6  # a few come early, as from a reader
-        packets += [EventBatch(make_events(times_us, 0, 0, True), times_us[-1])]
-        packets += [Break("gap")] * (n == broken) + [Frame(np.zeros((1, 1), np.uint8), 10 * n)]
-    pairs = list(skipped_pairs(packets, skip))
-    runs = (0, min(broken, count)), (broken, count)
-    starts = [n for first, end in runs for n in range(first, end - skip - 1, skip + 1)]
-    assert [pair.frame0.t_us for pair in pairs] == [10 * n for n in starts]
-    for frame0, frame1, truths, events in pairs:
-        assert [truth.t_us for truth in truths] == list(range(frame0.t_us + 10, frame1.t_us, 10))
-        assert events["t_us"].tolist() == list(range(frame0.t_us + 1, frame1.t_us + 1))
 
 
 def test_a_random_choice_keeps_order_and_reaches_the_end():

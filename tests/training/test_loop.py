@@ -84,9 +84,6 @@ def test_a_stage_of_minutes_fits_its_schedule_to_them_and_resumes_with_what_is_l
 def test_one_recipe_goes_on_from_weights_and_checkpoints_of_either_fusion(small, tmp_path):
     short = [*small, "stages.flow.steps=1", "stages.frames.steps=1"]
     full = train(recipe(short, tmp_path / "full", "architecture.fusion=full"))
-    checkpoint = torch.load(tmp_path / "full/checkpoint.pt")
-    del checkpoint["architecture"]  # which not every checkpoint of version 1 has
-    torch.save(checkpoint, tmp_path / "full/checkpoint.pt")
     resumed = train(recipe(short, tmp_path / "full", "stages.frames.steps=2"))
     started = train(recipe(short, tmp_path / "started", f"start_from={full}"))
     assert [load_network(path).architecture.fusion for path in (resumed, started)] == ["full", "full"]

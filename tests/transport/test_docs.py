@@ -43,7 +43,7 @@ def test_the_clients(example, local, start, publish, numbered):
         publisher.wait_for_subscriber()
         for number in range(5):
             publisher.write(numbered(number))
-        publisher.send_status({})
+        publisher.report({})
     lines = client.communicate(timeout=60)[0].splitlines()
     expected = [f"{frame.t_us} {frame.interpolated} {frame.image.mean()}" for frame in map(numbered, range(5))]
     assert client.returncode == 0 and (lines[0] in expected if "newest" in example else lines == expected)

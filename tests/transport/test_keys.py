@@ -41,7 +41,7 @@ def test_only_listed_clients_get_anything(endpoint, folder, publish, subscribe, 
     )
     keyless = subscribe(endpoint)
     server.wait_for_subscriber()
-    server.send_status({})
+    server.report({})
     server.write(numbered(0))
     assert (friend.receive().image == numbered(0).image).all()
     with pytest.raises(InputError, match="not among the allowed clients"):

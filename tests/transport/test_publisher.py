@@ -49,7 +49,7 @@ def test_the_wire_holds_what_was_written(publish, plain, numbered):
     image = numbered(0, (6, 8, 3)).image[:, :, ::-1]  # not contiguous
     flow = np.arange(6 * 8 * 4, dtype=np.float16).reshape(6, 8, 4)
     before_us = time.time_ns() // 1000
-    publisher.write(Frame(image, np.int64(2**62), True, "events missing"), unix_us=12, flow=flow)
+    publisher.write(Frame(image, np.int64(2**62), True, "events missing", unix_us=12, flow=flow))
     (_, flow_header, flow_bytes), (topic, header, pixels), (_, jpeg_header, jpeg) = (read(socket) for _ in range(3))
     assert (topic, pixels) == (b"frame/raw", image.tobytes())
     assert before_us <= header.pop("sent_unix_us") <= time.time_ns() // 1000
@@ -67,7 +67,7 @@ def test_the_wire_holds_what_was_written(publish, plain, numbered):
     }
     assert (flow_header["shape"], flow_header["seq"], flow_bytes) == ([6, 8, 4], 0, flow.tobytes())
     assert (jpeg_header["encoding"], jpeg[:2]) == ("jpeg", b"\xff\xd8")
-    publisher.send_status({"burst": 4, "rates": {"sent_fps": np.float32(2)}})
+    publisher.report({"burst": 4, "rates": {"sent_fps": np.float32(2)}})
     topic, status, payload = read(socket)
     assert (topic, payload, status["rates"], status["final"]) == (b"status", b"", {"sent_fps": 2}, False)
 
@@ -185,7 +185,7 @@ def test_about_two_pairs_wait_for_a_stalled_client(ipc, publish, plain, numbered
     publisher.wait_for_subscriber()
     for number in range(1, 401):
         publisher.write(numbered(number, (260, 346)))
-    publisher.send_status({})
+    publisher.report({})
     numbers = []
     while len(numbers) < 128 or socket.poll(200):
         numbers.append(read(socket)[1]["seq"])
@@ -222,7 +222,7 @@ def test_twenty_subscribers_with_one_stalled_and_one_reconnecting(endpoint, publ
     shape, burst, count = (260, 346), 8, 320
     publisher = publish(endpoint, burst=burst)
     *steady, stalled = (subscribe(endpoint) for _ in range(19))
-    until(lambda: publisher.send_status({}) or all(subscriber.status for subscriber in [*steady, stalled]))
+    until(lambda: publisher.report({}) or all(subscriber.status for subscriber in [*steady, stalled]))
     publisher.wait_for_subscriber()
     done = threading.Event()
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 
 import msgpack
 import numpy as np
@@ -61,8 +62,9 @@ def test_frames_arrive_bit_for_bit_and_the_loop_ends_with_the_stream(endpoint, p
     sent = [numbered(0, (5, 7)), numbered(1, (5, 7)), numbered(2, (300, 400, 3))]
     flow = np.linspace(-9, 9, 5 * 7 * 4, dtype=np.float16).reshape(5, 7, 4)
     for frame in sent:
-        publisher.write(frame, flow=flow if frame is sent[1] else None)
-    publisher.send_status({"backend": "torch"}, final=True)
+        publisher.write(replace(frame, flow=flow if frame is sent[1] else None))
+    publisher.report({"backend": "torch"})
+    publisher.close()
     publisher.close()
     frames = [pickle.loads(pickle.dumps(frame)) for frame in subscriber]
     assert [(frame.t_us, frame.interpolated) for frame in frames] == [(0, False), (5000, True), (10_000, True)]

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 import av
@@ -91,8 +92,8 @@ def test_the_page_in_a_browser(page, publish, view, until):
     until(lambda: publisher.wants_flow)
     publisher.wait_for_subscriber()
     for number in range(31):
-        publisher.write(grey(number), flow=RIGHTWARD if number % 4 else None)
-    publisher.send_status(STATUS)
+        publisher.write(replace(grey(number), flow=RIGHTWARD if number % 4 else None))
+    publisher.report(STATUS)
     until(lambda: (pixel(page, "stream")[0], pixel(page, "camera")[0]) == (4 * 30, 4 * 28))
     assert pixel(page, "flow")[:3] == pytest.approx([255, 40, 40], abs=6)
     until(lambda: [page.inner_text(f"#{name}") for name in ("rate", "delay", "losses")] == ["100", "40 + 55", "8"])

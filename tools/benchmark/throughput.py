@@ -18,7 +18,7 @@ from a2of_stream.evaluation.rife import load_rife
 from a2of_stream.geometry.mapping import Geometry
 from a2of_stream.packets import FrameFormat
 from a2of_stream.pipeline.frame_maker import FrameMaker, configured_network
-from a2of_stream.pipeline.loop import Pipeline
+from a2of_stream.pipeline.recording_input import Input
 from a2of_stream.pipeline.replay import play
 from a2of_stream.pipeline.schedule import ByFactor
 from a2of_stream.transport.publisher import Publisher
@@ -127,8 +127,6 @@ def _delivered_pair_s(
         with Publisher(output, lossless=True, burst=settings.expected_burst) as publisher:
             counted = process.submit(seconds_per_pair, output.endpoint)
             publisher.wait_for_subscriber()
-            play(
-                workload.packets(seconds, maker.engine.pairs_at_once),
-                Pipeline(settings, geometry, maker, publisher),
-            )
+            packets = partial(workload.packets, seconds, maker.engine.pairs_at_once)
+            play(Input(settings, geometry, packets), maker, [publisher])
         return counted.result()

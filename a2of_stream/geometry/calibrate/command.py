@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from a2of_stream.common.outputs import check_new_file, write_whole
+from a2of_stream.common.outputs import OutputKind, check_output, write_atomically
 from a2of_stream.errors import InputError
 from a2of_stream.geometry.calibrate.board import board_page
-from a2of_stream.geometry.calibrate.result import check_output, picture_path, save, solve_packets
+from a2of_stream.geometry.calibrate.result import check_outputs, picture_path, save, solve_packets
 from a2of_stream.pipeline.as_recorded import recorded_packets
 from a2of_stream.pipeline.record import captured
 from a2of_stream.pipeline.rig import Rig
@@ -24,15 +24,15 @@ log = logging.getLogger(__name__)
 
 
 def calibrate_recording(recording: Recording, output: Path | None, overwrite: bool) -> str:
-    output = check_output(output or DEFAULT_OUTPUT, overwrite)
-    recording.require_frames_and_events(check_clocks=False)
+    output = check_outputs(output or DEFAULT_OUTPUT, overwrite, [x for x in recording.inputs if x.is_file()])
+    recording.require_frames_and_events()
     assert recording.sensor_size
     text = save(solve_packets(recorded_packets(recording), recording.sensor_size), output)
     return f"{text}\nWrote {output}, for the key `geometry`, and {picture_path(output)}, where white is agreement."
 
 
 def calibrate_rig(rig: Rig, output: Path | None, overwrite: bool, duration_s: float, show_board: bool) -> str:
-    output = check_output(output or rig.calibration_path or DEFAULT_OUTPUT, overwrite)
+    output = check_outputs(output or rig.calibration_path or DEFAULT_OUTPUT, overwrite)
     with _shown_board() if show_board else nullcontext():
         if not show_board:
             log.info("For %g s, wave the rig slowly in all directions before a sharp, textured scene.", duration_s)
@@ -41,9 +41,9 @@ def calibrate_rig(rig: Rig, output: Path | None, overwrite: bool, duration_s: fl
 
 
 def save_board(path: Path, overwrite: bool) -> str:
-    if path.suffix.lower() != ".html":
-        raise InputError(f"the board is a web page, so its name must end in .html, and {path} does not")
-    write_whole(check_new_file(path, overwrite), board_page().encode())
+    page = board_page().encode()
+    kind = OutputKind("the board's web page", [".html"], page[: page.index(b"</title>")])
+    write_atomically(check_output(path, kind, overwrite), page)
     return f"Wrote {path}. Open it on any screen, and calibrate with --no-board."
 
 

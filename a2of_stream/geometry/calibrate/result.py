@@ -1,11 +1,11 @@
 """From packets to a calibration file and its picture, or to the reason why there is none."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import cv2
 
-from a2of_stream.common.outputs import check_new_file, write_whole
+from a2of_stream.common.outputs import OutputKind, check_output, write_atomically
 from a2of_stream.errors import InputError
 from a2of_stream.geometry.calibrate.quality import overlap, overlay, parallax
 from a2of_stream.geometry.calibrate.samples import Sampler
@@ -32,13 +32,11 @@ def picture_path(output: Path) -> Path:
     return output.with_suffix(".png")
 
 
-def check_output(output: Path, overwrite: bool) -> Path:
-    if output.suffix.lower() not in (".yaml", ".yml"):
-        raise InputError(f"a calibration's name must end in .yaml, and {output} does not")
-    output = check_new_file(output, overwrite)
-    check_new_file(picture_path(output), overwrite)
-    if output.exists() and b"homography:" not in output.read_bytes():
-        raise InputError(f"{output} is not a calibration, so it is not replaced")
+def check_outputs(output: Path, overwrite: bool, inputs: Sequence[Path] = ()) -> Path:
+    """Only a calibration vouches for the picture beside it."""
+    output = check_output(output, OutputKind("a calibration", (".yaml", ".yml"), b"homography:"), overwrite, inputs)
+    cure = "it is not a calibration's picture, so choose another --output"
+    check_output(picture_path(output), OutputKind("a picture"), output.exists(), inputs, cure)
     return output
 
 
@@ -46,8 +44,8 @@ def save(solution: Solution, output: Path) -> str:
     """Returns the report, which the file holds too. A map that cannot be relied on is refused."""
     text = report(solution)
     picture = cv2.imencode(".png", overlay(solution)[..., ::-1])[1].tobytes()
-    write_whole(picture_path(output), picture)
-    write_whole(output, calibration_yaml(solution.calibration, text).encode())
+    write_atomically(picture_path(output), picture)
+    write_atomically(output, calibration_yaml(solution.calibration, text).encode())
     return text
 
 

@@ -8,14 +8,14 @@ import queue
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from typing_extensions import Self
 
 from a2of_stream import __version__
-from a2of_stream.common.outputs import refuse_existing
+from a2of_stream.common.outputs import OutputKind, check_output
 from a2of_stream.common.redaction import redact
 from a2of_stream.errors import InputError, ProductError
 from a2of_stream.packets import Break, EventBatch, EventLoss, Frame, Packet, Trigger, no_events
@@ -139,19 +139,10 @@ class Recorder:
         os.fsync(file.fileno())
 
 
-def check_new(path: Path, overwrite: bool = False) -> None:
+def check_new(path: Path, overwrite: bool = False, inputs: Sequence[Path] = ()) -> None:
     """Lets a command refuse before it opens any camera."""
-    if path.suffix.lower() != ".mcap":
-        raise InputError(f"a recording's name must end in .mcap, and {path} does not")
-    if path.is_dir():
-        raise InputError(f"{path} is a folder")
-    refuse_existing(path, overwrite, "choose another name, or put {time} into it for a new file at each start")
-    if path.exists():
-        with path.open("rb") as file:
-            if PROFILE.encode() not in file.read(64) and path.stat().st_size:
-                raise InputError(f"{path} is not an a2of-stream recording, so it is not replaced")
-    if not path.parent.is_dir():
-        raise InputError(f"the folder {path.parent} does not exist")
+    cure = "choose another name, or put {time} into it for a new file at each start"
+    check_output(path, OutputKind("an a2of-stream recording", [".mcap"], PROFILE.encode()), overwrite, inputs, cure)
 
 
 def dated(path: Path) -> Path:

@@ -1,10 +1,10 @@
 """The newest status as Prometheus metrics."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from typing import Any
 
 from a2of_stream.errors import InputError
+from a2of_stream.packets import Sink, Status
 from a2of_stream.transport.endpoints import is_loopback
 
 
@@ -37,23 +37,25 @@ class _Collector:
             yield family
 
 
-@contextmanager
-def serve_metrics(host: str, port: int, insecure: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
-    import prometheus_client
+class Metrics(Sink):
+    def __init__(self, host: str, port: int, insecure: bool) -> None:
+        import prometheus_client
 
-    if not (is_loopback(host) or insecure):
-        raise InputError(f"metrics.host {host} would show the metrics to the whole network: set `insecure: true`")
-    registry, collector = prometheus_client.CollectorRegistry(), _Collector()
-    registry.register(collector)
-    prometheus_client.ProcessCollector(registry=registry)
-    try:
-        server, _ = prometheus_client.start_http_server(port, host, registry)
-    except OSError as error:
-        raise InputError(
-            f"cannot serve metrics on port {port}: {error.strerror}\nSet metrics.port to another."
-        ) from error
-    try:
-        yield lambda status: setattr(collector, "status", status)
-    finally:
-        server.shutdown()
-        server.server_close()
+        if not (is_loopback(host) or insecure):
+            raise InputError(f"metrics.host {host} would show the metrics to the whole network: set `insecure: true`")
+        registry, self._collector = prometheus_client.CollectorRegistry(), _Collector()
+        registry.register(self._collector)
+        prometheus_client.ProcessCollector(registry=registry)
+        try:
+            self._server, _ = prometheus_client.start_http_server(port, host, registry)
+        except OSError as error:
+            raise InputError(
+                f"cannot serve metrics on port {port}: {error.strerror}\nSet metrics.port to another."
+            ) from error
+
+    def __exit__(self, *exception: object) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+    def report(self, status: Status) -> None:
+        self._collector.status = status

@@ -2,16 +2,15 @@ import json
 import logging
 import shutil
 
-import cv2
-import numpy as np
 import pytest
 
 from a2of_stream.cli import main
 from a2of_stream.config import Processing
-from a2of_stream.packets import EventBatch, Frame, join_events
-from a2of_stream.pipeline.replay import prepare
+from a2of_stream.packets import Frame
+from a2of_stream.pipeline.recording_input import prepare
 from a2of_stream.recordings import open_recording
 from a2of_stream.recordings.mcap.recorder import Recorder
+from tests.folder_clips import events_of, write_folder
 from tests.timesync.rig import HEIGHT, INTERVAL_US, WIDTH, recording
 
 START_US = 1_000_000
@@ -20,19 +19,13 @@ START_US = 1_000_000
 def write_clip(folder, offset_us, inverted=False, frames=20):
     packets = list(recording(frames, offset_us))
     stamped = [packet for packet in packets if isinstance(packet, Frame)]
-    events = join_events([packet.events for packet in packets if isinstance(packet, EventBatch)])
-    for name in ("images", "events"):
-        (folder / name).mkdir()
-    for index, frame in enumerate(stamped):
-        cv2.imwrite(str(folder / f"images/{index:06d}.png"), frame.image)
-    np.savetxt(folder / "images/timestamp.txt", [frame.t_us + START_US for frame in stamped], "%d")
-    columns = {"t": events["t_us"] + START_US, "x": events["x"], "y": events["y"], "p": events["on"] ^ inverted}
-    np.savez(folder / "events/000000.npz", **columns)
-    return folder
+    events = events_of(packets)
+    events["on"] ^= inverted
+    return write_folder(folder, stamped, events, START_US)
 
 
 def first_time_us(folder, settings=None, **options):
-    packets = prepare(open_recording(folder, **options), settings or Processing()).packets
+    packets = prepare(open_recording(folder, **options), settings or Processing()).packets()
     return next(packet.t_us for packet in packets if isinstance(packet, Frame)) - START_US
 
 
@@ -44,14 +37,15 @@ def test_a_clear_offset_is_corrected_and_told(tmp_path, caplog):
 
 def test_drift_is_followed_and_told(tmp_path, caplog):
     write_clip(tmp_path, lambda t_us: t_us / 1000, frames=500)
-    *_, last = (p for p in prepare(open_recording(tmp_path), Processing()).packets if isinstance(p, Frame))
+    *_, last = (p for p in prepare(open_recording(tmp_path), Processing()).packets() if isinstance(p, Frame))
     assert abs(last.t_us - START_US - 499 * INTERVAL_US) < 0.1 * INTERVAL_US
     assert "follow the events' clock" in caplog.messages[0] and "drifting by -" in caplog.messages[1]
 
 
 def test_a_real_clip_with_a_fault_scores_as_well_as_without(recordings, tmp_path, capsys):
     def psnr_db(*options):
-        assert main(["evaluate", str(tmp_path), "--json", "--set=engine.backend=torch", *options]) == 0
+        as_two_cameras = str(tmp_path), f"--events={tmp_path}/events.txt"
+        assert main(["evaluate", *as_two_cameras, "--json", "--set=engine.backend=torch", *options]) == 0
         return json.loads(capsys.readouterr().out)["mean"]["all"]["a2of"]["psnr_db"]
 
     shutil.copytree(recordings / "ecd_slider_depth", tmp_path, dirs_exist_ok=True, copy_function=shutil.copyfile)
