@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -8,7 +9,9 @@ from a2of_stream.doctor.events import EventCounts
 from a2of_stream.geometry.calibrate import samples
 from a2of_stream.packets import EventBatch, Frame, join_events, make_events
 from a2of_stream.recordings import open_recording
+from tests.folder_clips import events_of, write_folder
 from tests.rig_clips import film, true_map, waved, write_clip
+from tests.timesync.rig import recording
 
 TRUTH = true_map((90, 120), zoom=1.2)
 
@@ -87,3 +90,18 @@ def test_an_offset_added_to_a_real_clip_is_its_only_problem(recordings, doctor):
 def test_a_camera_that_does_not_open_is_a_finding(tmp_path, doctor):
     findings = doctor("--config", "recording.yaml", "--set", f"camera.path={tmp_path}/gone.aedat4")
     assert "does not exist" in findings["rig"]["text"]
+
+
+@pytest.mark.parametrize("late_us", [0, 50_000])
+def test_info_and_doctor_agree_on_a_clip_with_a_long_exposure(tmp_path, doctor, capsys, late_us):
+    packets = list(recording(30, late_us))
+    sharp = [packet for packet in packets if isinstance(packet, Frame)]
+    blurred = [
+        Frame(np.average([a.image, b.image, c.image], 0, [1, 6, 1]).astype(np.uint8), b.t_us)
+        for a, b, c in zip(sharp, sharp[1:], sharp[2:])
+    ]
+    clip = write_folder(tmp_path, blurred, events_of(packets))
+    found = doctor(clip)["clock offset"]
+    assert main(["info", str(clip)]) == 0
+    advice = re.findall(r"--time-offset-us -?\d+", capsys.readouterr().out)
+    assert advice == re.findall(r"--time-offset-us -?\d+", found["advice"] or "") and len(advice) == bool(late_us)
