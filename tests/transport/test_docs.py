@@ -51,7 +51,7 @@ def test_the_clients(example, local, start, publish, numbered):
 
 def test_a_pipeline_with_keys_a_video_a_client_and_a_viewer(local, start, tmp_path, until):
     make_keys, view_with_keys, view, run = (
-        shlex.split(local(line))[1:] for page in ("security", "viewer", "consumers") for line in examples(page, "sh")
+        shlex.split(local(line))[1:] for page in ("security", "viewer", "outputs") for line in examples(page, "sh")
     )
     assert main(make_keys) == 0
     small = "camera: {kind: simulator, width: 64, height: 48}\nengine: {backend: torch}\nfactor: 2\n"
