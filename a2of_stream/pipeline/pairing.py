@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from a2of_stream.geometry.mapping import Geometry
 from a2of_stream.packets import REORDER_US, Break, EventBatch, EventLoss, Frame, Packet
-from a2of_stream.pipeline.event_check import EventCheck
+from a2of_stream.pipeline.event_check import NO_EVENTS, EventCheck
 from a2of_stream.pipeline.scene_cuts import CutFinder
 
 GAP_INTERVALS = 3.5  # up to two lost frames are bridged
@@ -104,7 +104,7 @@ class Pairing:
         if pair.sudden_change and not (check and check.explains(first, pair.second)):
             return Pair(None, pair.second, "scene cut")
         fault = check and check.fault(first, pair.second)
-        return replace(pair, degraded=pair.degraded or fault, use_events=False) if fault else pair
+        return replace(pair, degraded=pair.degraded if fault == NO_EVENTS and pair.degraded else fault, use_events=False) if fault else pair
 
     def _push_frame(self, frame: Frame) -> None:
         last, cause, is_sudden = self._last, self._break, self._cuts.is_sudden_change(frame.image)
