@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,10 +12,13 @@ from typing_extensions import Self
 
 # Sixteen bytes, so that a device reads an event as two int64 words.
 EVENT_DTYPE = np.dtype([("t_us", "<i8"), ("x", "<u2"), ("y", "<u2"), ("on", "?")], align=True)
+IMU_DTYPE = np.dtype([("t_us", "<i8"), ("acceleration_m_s2", "<f8", 3), ("angular_velocity_rad_s", "<f8", 3)])
+G_M_S2 = 9.81007  # as iniVation's libraries take it
 MAX_SIDE_PX = 8192
 REORDER_US = 1000  # how far an event may lag behind a later one and still be counted
 
 Events = NDArray[np.void]
+ImuSamples = NDArray[np.void]
 Image = NDArray[np.uint8]
 Flow = NDArray[np.float16]
 Status = dict[str, Any]  # as docs/protocol.md lists it
@@ -48,6 +52,7 @@ class Frame:
     host_us: int | None = None  # when it arrived, if it is live
     unix_us: int | None = None  # its instant on the wall clock, once it goes to the sinks
     flow: Flow | None = None  # (H, W, 4), to the pair's first frame and to its second, if a sink wants it
+    exposure_us: int | None = None  # of a captured frame, if the camera or the recording tells
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -69,6 +74,18 @@ class EventBatch:
     host_us: int | None = None  # when it arrived, if it is live
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class ImuBatch:
+    """At least one sample, in the axes in which the camera or the recording gives them."""
+
+    samples: ImuSamples
+
+    def later(self, offset_us: int) -> "ImuBatch":
+        samples = self.samples.copy()
+        samples["t_us"] += offset_us
+        return ImuBatch(samples)
+
+
 @dataclass(frozen=True, slots=True)
 class Trigger:
     t_us: int
@@ -87,7 +104,7 @@ class EventLoss:
     """Events between the last batch and the next did not arrive."""
 
 
-Packet = Frame | UntimedFrame | EventBatch | Trigger | Break | EventLoss
+Packet = Frame | UntimedFrame | EventBatch | ImuBatch | Trigger | Break | EventLoss
 
 
 class EventMap(NamedTuple):
@@ -96,6 +113,15 @@ class EventMap(NamedTuple):
     to_output: NDArray[np.float32]  # (sensor H, sensor W, 2)
     to_sensor: NDArray[np.float32]  # (output H, output W, 2)
     inverted: bool  # ON and OFF change places
+
+
+class EventSlice(NamedTuple):
+    """The events since the last slice, in the pixels and the polarity of the frames that the sinks get."""
+
+    load: Callable[[], Events]  # it takes time, so only a sink that needs them calls it, on any thread
+    size: tuple[int, int]  # (H, W)
+    until_us: int
+    degraded: str | None
 
 
 class Sink:
@@ -114,8 +140,14 @@ class Sink:
     def write(self, frame: Frame) -> None:
         """The sink may keep the frame's arrays: nobody writes to them again."""
 
+    def write_events(self, events: EventSlice, unix_offset_us: int) -> None:
+        """Once for each pair, ahead of its frames. Adding the offset gives times on the wall clock."""
+
+    def write_imu(self, samples: ImuSamples, unix_offset_us: int) -> None:
+        """As `write_events`, if there are any samples."""
+
     def report(self, status: Status) -> None:
-        """Every second, and with the `state` "ended" at the end."""
+        """Every second, before the first frame of each `camera_info`, and with the `state` "ended" at the end."""
 
     def losses(self) -> Counter[str]:
         return Counter()
@@ -160,6 +192,20 @@ def shift_events(events: Events, offset_us: int) -> Events:
     shifted = join_events([events])
     shifted["t_us"] += offset_us
     return shifted
+
+
+def make_imu(t_us: ArrayLike, acceleration_m_s2: ArrayLike, angular_velocity_rad_s: ArrayLike) -> ImuSamples:
+    """The vectors are (N, 3)."""
+    samples = np.empty(np.size(t_us), IMU_DTYPE)
+    samples["t_us"] = t_us
+    samples["acceleration_m_s2"], samples["angular_velocity_rad_s"] = acceleration_m_s2, angular_velocity_rad_s
+    return samples
+
+
+def make_imu_from_g(t_us: ArrayLike, acceleration_g: ArrayLike, angular_velocity_deg_s: ArrayLike) -> ImuSamples:
+    """From the units of iniVation's cameras."""
+    acceleration_m_s2 = np.asarray(acceleration_g, np.float64) * G_M_S2
+    return make_imu(t_us, acceleration_m_s2, np.radians(np.asarray(angular_velocity_deg_s, np.float64)))
 
 
 def within(points: NDArray[np.floating], size: tuple[int, ...]) -> NDArray[np.bool_]:

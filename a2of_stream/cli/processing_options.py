@@ -14,6 +14,7 @@ def add_processing_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--geometry", metavar="FILE", help="a calibration, or 'aligned'")
     parser.add_argument("--crop", metavar="LEFT,TOP,WIDTH,HEIGHT", help="keep this part of each frame")
     parser.add_argument("--scale", metavar="S", help="shrink the frames, such as by 0.5")
+    parser.add_argument("--camera-info", metavar="FILE", help="the camera's intrinsics, as ROS saves them in YAML")
     add_set_option(parser)
     add_recording_options(parser)
 
@@ -24,6 +25,6 @@ def add_scoring_options(parser: argparse.ArgumentParser) -> None:
 
 
 def processing_settings(arguments: argparse.Namespace, **others: Any) -> Processing:
-    given = {key: getattr(arguments, key) for key in ("weights", "geometry", "crop", "scale")} | others
+    given = {key: getattr(arguments, key) for key in ("weights", "geometry", "crop", "scale", "camera_info")} | others
     values = {key: value for key, value in given.items() if value is not None}
     return validate(Processing, values, None, assignments=arguments.set)

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -83,7 +83,8 @@ def parse_yaml(text: str | bytes, origin: object) -> Any:
         raise InputError(f"{origin} is not UTF-8 text: {str(error).splitlines()[0]}") from error
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path, mend: Callable[[bytes], bytes] = bytes) -> dict[str, Any]:
+    """`mend` turns another program's dialect into YAML."""
     try:
         with path.open("rb") as file:
             text = file.read(MAX_YAML_BYTES + 1)
@@ -91,7 +92,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     if len(text) > MAX_YAML_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_YAML_BYTES >> 20} MiB for a YAML file")
-    values = parse_yaml(text, path)
+    values = parse_yaml(mend(text), path)
     if not isinstance(values, dict):
         raise InputError(f"{path} {'is empty' if values is None else 'must hold lines of `key: value`'}")
     return values

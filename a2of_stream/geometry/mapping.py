@@ -12,7 +12,10 @@ from pydantic import Field, TypeAdapter, ValidationInfo, field_validator
 from a2of_stream.common.settings import Settings, SettingsPath
 from a2of_stream.errors import InputError
 from a2of_stream.geometry.calibration import ALIGNED, Calibration, Points, load_calibration, pixel_centres
-from a2of_stream.packets import EventMap, FrameFormat, Image, within
+from a2of_stream.geometry.camera_info import CameraInfo
+from a2of_stream.geometry.camera_info_file import load_camera_info
+from a2of_stream.geometry.event_pixels import EventMover
+from a2of_stream.packets import EventMap, Events, FrameFormat, Image, within
 
 MIN_SIDE_PX = 16  # of what `crop` and `scale` leave
 UNSEEN = -1000.0  # a coordinate outside every grid
@@ -23,6 +26,7 @@ class GeometrySettings(Settings):
     crop: tuple[int, int, int, int] | None = None  # left, top, width and height, in the frame camera's pixels
     scale: Annotated[float, Field(gt=0, le=1)] = 1.0
     invert_polarity: bool = False  # for events whose ON means darker
+    camera_info: SettingsPath | None = None  # the frame camera's intrinsics, before `crop` and `scale`
 
     @field_validator("geometry", mode="before")
     @classmethod
@@ -50,12 +54,31 @@ class GeometrySettings(Settings):
             return load_calibration(self.geometry)
         return self.geometry if isinstance(self.geometry, Calibration) else None
 
+    def intrinsics(self, frame_size: tuple[int, int], recorded: CameraInfo | None = None) -> CameraInfo | None:
+        """Of the camera's whole frames: from `camera_info`, or else the `recorded` ones."""
+        if self.camera_info is None:
+            return recorded
+        info = load_camera_info(self.camera_info)
+        if mismatch := info.mismatch(frame_size):
+            raise InputError(
+                f"camera_info: {self.camera_info} {mismatch}: give the intrinsics of the camera's whole frames, "
+                "before `crop` and `scale`"
+            )
+        return info
+
 
 class Geometry:
-    """`sensor_size` is (H, W). `event_map` is None when the events fit the output as they are."""
+    """`sensor_size` is (H, W). `event_map` is None when the events fit the output as they are.
+
+    `camera_info` holds the output's intrinsics, if the settings or a recording tell the camera's.
+    """
 
     def __init__(
-        self, settings: GeometrySettings | Calibration, frame_format: FrameFormat, sensor_size: tuple[int, int]
+        self,
+        settings: GeometrySettings | Calibration,
+        frame_format: FrameFormat,
+        sensor_size: tuple[int, int],
+        recorded_intrinsics: CameraInfo | None = None,
     ) -> None:
         if isinstance(settings, Calibration):
             settings = GeometrySettings(geometry=settings)
@@ -80,12 +103,22 @@ class Geometry:
         self._step = np.array([width / size[1], height / size[0]])
         as_they_are = self._same_grid and self._untouched and not settings.invert_polarity
         self.event_map = None if as_they_are else self._map_events(settings.invert_polarity)
+        intrinsics = settings.intrinsics(self._frame_size, recorded_intrinsics)
+        self.camera_info = intrinsics.resampled((left, top, width, height), size) if intrinsics else None
 
     def frame(self, image: Image) -> Image:
         """A camera's frame, cropped and scaled."""
         if self._untouched:
             return image
         return _shrink(image[self._window], self.output_format[:2])
+
+    def events(self, events: Events) -> Events:
+        """A sensor's events, in the output's pixels and polarity."""
+        return self._event_mover(events) if self._event_mover else events
+
+    @cached_property
+    def _event_mover(self) -> EventMover | None:
+        return EventMover(self.event_map) if self.event_map else None
 
     def frame_on_sensor(self, image: Image) -> Image:
         """A whole camera frame as the event sensor would see it, and black where the camera does not see."""
