@@ -107,4 +107,5 @@ class Davis(DavisSensor):
         if image.shape != self.frame_format.shape:
             raise DeviceError(f"{self.name} sent a {FrameFormat.of(image)} frame in place of {self.frame_format}")
         image = np.array(image[..., ::-1] if image.ndim == 3 else image, order="C")
-        return Frame(image, frame.timestamp + frame.exposure // MICROSECOND // 2)
+        exposure_us = frame.exposure // MICROSECOND
+        return Frame(image, frame.timestamp + exposure_us // 2, exposure_us=exposure_us)

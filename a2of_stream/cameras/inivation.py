@@ -1,4 +1,4 @@
-"""What iniVation's cameras have in common in dv-processing: events, trigger edges, and an IMU that tells the time."""
+"""What iniVation's cameras have in common in dv-processing: events, trigger edges, and an IMU that also keeps time."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
@@ -10,7 +10,18 @@ from pydantic import Field
 from a2of_stream.cameras.devices import EventSensorSettings, HotPixelMask, Watchdog, confirm, not_found, vendor_errors
 from a2of_stream.cameras.source import Source
 from a2of_stream.errors import DeviceError, InputError
-from a2of_stream.packets import EventBatch, Events, Frame, Packet, Trigger, host_now_us, join_events, make_events
+from a2of_stream.packets import (
+    EventBatch,
+    Events,
+    Frame,
+    ImuBatch,
+    Packet,
+    Trigger,
+    host_now_us,
+    join_events,
+    make_events,
+    make_imu_from_g,
+)
 
 MODELS = ("DAVIS", "DVXplorer")  # classes in dv.io.camera
 BATCH_US = 2000  # how often the driver hands events over; its default of 10 ms would add to the latency
@@ -108,12 +119,12 @@ class InivationCamera(Source):
         camera, kinds = self._camera, self._dv.TriggerType
         # Events come last: whatever the other streams show has then had its events handed over.
         frames = self._read_frames()
-        marks = [batch[len(batch) - 1] for batch in drain(camera.getNextImuBatch) if len(batch)]
+        readings = [reading for batch in drain(camera.getNextImuBatch) for reading in batch]
         signals = [signal for batch in drain(camera.getNextTriggerBatch) for signal in batch]
         stores = [store for store in drain(camera.getNextEventBatch) if not store.isEmpty()]
 
         # A still scene gives no events, but the IMU and the frames show how far the clock has got.
-        reached_us = [mark.timestamp - BATCH_US for mark in marks[-1:]] + [frame.t_us for frame in frames[-1:]]
+        reached_us = [last.timestamp - BATCH_US for last in readings[-1:]] + [frame.t_us for frame in frames[-1:]]
         reached_us += [store.getHighestTime() for store in stores[-1:]]
         if not reached_us and not signals:
             return []
@@ -130,9 +141,12 @@ class InivationCamera(Source):
             self._until_us = max(self._until_us, store.getHighestTime())
             parts.append(self._events(store))
         if reached_us:
-            was_reset = not stores and marks and max(reached_us) < self._until_us - RESET_US
+            was_reset = not stores and readings and max(reached_us) < self._until_us - RESET_US
             self._until_us = max(reached_us) if was_reset else max(self._until_us, *reached_us)
             packets.append(EventBatch(self._mask(join_events(parts)), self._until_us, host_now_us()))
+        # After the events, which tell of a reset. Readings from before it would seem to lie in the future.
+        if readings := [reading for reading in readings if reading.timestamp < self._until_us + RESET_US]:
+            packets.append(_imu_batch(readings))
         return [*packets, *frames]
 
     def _events(self, store: Any) -> Events:
@@ -144,6 +158,12 @@ class InivationCamera(Source):
 
     def close(self) -> None:
         self._camera = None  # the library has no close(): it lets go of the device when the object dies
+
+
+def _imu_batch(readings: list[Any]) -> ImuBatch:
+    acceleration_g = [(one.accelerometerX, one.accelerometerY, one.accelerometerZ) for one in readings]
+    angular_velocity_deg_s = [(one.gyroscopeX, one.gyroscopeY, one.gyroscopeZ) for one in readings]
+    return ImuBatch(make_imu_from_g([one.timestamp for one in readings], acceleration_g, angular_velocity_deg_s))
 
 
 def drain(take_next: Callable[[], Any]) -> Iterator[Any]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from a2of_stream.cameras.source import Source
-from a2of_stream.packets import EventBatch, Frame, Packet, Trigger, host_now_us, shift_events
+from a2of_stream.packets import EventBatch, Frame, ImuBatch, Packet, Trigger, host_now_us, shift_events
 
 _READ_US = 20_000  # a playback that has fallen behind hands over what it has after this long
 
@@ -36,10 +36,14 @@ class Playback(Source):
 def time_of(packet: Packet) -> int | None:
     if isinstance(packet, EventBatch):
         return packet.until_us
+    if isinstance(packet, ImuBatch):
+        return int(packet.samples["t_us"][-1])
     return packet.t_us if isinstance(packet, Frame | Trigger) else None
 
 
 def later(packet: Packet, offset_us: int) -> Packet:
     if isinstance(packet, EventBatch):
         return EventBatch(shift_events(packet.events, offset_us), packet.until_us + offset_us)
+    if isinstance(packet, ImuBatch):
+        return packet.later(offset_us)
     return replace(packet, t_us=packet.t_us + offset_us) if isinstance(packet, Frame | Trigger) else packet

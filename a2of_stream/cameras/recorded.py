@@ -34,5 +34,5 @@ class RecordedSettings(SourceSettings, RecordingSettings):
         recording.note_separate_starts()
         playback = Playback(_looped(recording.packets) if self.loop else recording.packets())
         playback.name, playback.frame_format = self.path.name, recording.frame_format
-        playback.sensor_size = recording.sensor_size
+        playback.sensor_size, playback.camera_info = recording.sensor_size, recording.camera_info
         return playback

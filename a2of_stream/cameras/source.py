@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from a2of_stream.common.settings import Settings
+from a2of_stream.geometry.camera_info import CameraInfo
 from a2of_stream.packets import FrameFormat, Packet
 
 IDLE_S = 0.001  # the pause after a read that gave nothing
@@ -14,6 +15,7 @@ class Source(ABC):
 
     frame_format: FrameFormat | None = None  # if it gives frames
     sensor_size: tuple[int, int] | None = None  # (H, W), if it gives events
+    camera_info: CameraInfo | None = None  # if it knows its intrinsics, as a recording may
     name: str = ""  # for people: model and serial number, and never a password
 
     def discard(self) -> None:  # noqa: B027 (optional)

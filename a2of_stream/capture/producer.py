@@ -2,7 +2,8 @@
 
 Messages are JSON.
 Takes: {module, name, settings}, which names a `SourceSettings` class and gives its values; then "go"; then "stop".
-Sends: {opened: {name, frame_format, sensor_size}}; at the end {ended: true}, or {failed: message, bad_input: bool}.
+Sends: {opened: {name, frame_format, sensor_size, camera_info}}; at the end {ended: true}, or
+{failed: message, bad_input: bool}.
 """
 
 import ctypes
@@ -63,7 +64,8 @@ def _produce(control: Connection, frame_memory: int, event_memory: int, eventfd:
     settings = getattr(importlib.import_module(order["module"]), order["name"]).model_validate_json(order["settings"])
     with closing(settings.open()) as source:
         rings = _Rings(source, frame_memory, event_memory)
-        _send(control, opened={key: getattr(source, key) for key in ("name", "frame_format", "sensor_size")})
+        opened = {key: getattr(source, key) for key in ("name", "frame_format", "sensor_size")}
+        _send(control, opened=opened | {"camera_info": source.camera_info and source.camera_info.as_dict()})
         while not control.poll(DISCARD_PERIOD_S):
             source.discard()
         if json.loads(control.recv_bytes()) != "go":

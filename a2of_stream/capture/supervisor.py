@@ -15,6 +15,7 @@ from a2of_stream.cameras.source import SourceSettings
 from a2of_stream.capture.process import ProducerProcess
 from a2of_stream.common.backoff import Backoff
 from a2of_stream.errors import DeviceError, InputError
+from a2of_stream.geometry.camera_info import CameraInfo
 from a2of_stream.packets import FrameFormat, Packet, host_now_us
 
 FIRST_BACKOFF_S = 0.1
@@ -32,6 +33,7 @@ class Device:
     name: str = ""
     frame_format: FrameFormat | None = None
     sensor_size: tuple[int, int] | None = None
+    camera_info: CameraInfo | None = None
     restarts: int = 0
     failure: str | None = None
     backoff: Backoff = field(default_factory=lambda: Backoff(FIRST_BACKOFF_S, MAX_BACKOFF_S))
@@ -127,6 +129,7 @@ class Supervisor:
         device.state, device.name, device.failure = "ready", opened["name"], None
         device.frame_format = opened["frame_format"] and FrameFormat(*opened["frame_format"])
         device.sensor_size = opened["sensor_size"] and tuple(opened["sensor_size"])
+        device.camera_info = opened["camera_info"] and CameraInfo.from_dict(opened["camera_info"])
 
     def _lose(self, role: str, device: Device, failure: str) -> None:
         self.losses[f"{role} failures"] += device.state != "lost"

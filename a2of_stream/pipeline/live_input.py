@@ -13,8 +13,9 @@ from typing_extensions import Self
 from a2of_stream.capture.supervisor import Arrival, Supervisor
 from a2of_stream.config import Config
 from a2of_stream.errors import InputError
+from a2of_stream.geometry.camera_info import CameraInfo
 from a2of_stream.geometry.mapping import Geometry
-from a2of_stream.packets import Break, EventBatch, EventLoss, Frame, FrameFormat, Packet, Trigger
+from a2of_stream.packets import Break, EventBatch, EventLoss, Frame, FrameFormat, ImuBatch, Packet, Trigger
 from a2of_stream.timesync.clock import StreamClock
 from a2of_stream.timesync.rig_clock import RigClock
 
@@ -68,6 +69,11 @@ class LiveInput:
         return self._sensor.sensor_size
 
     @property
+    def camera_info(self) -> CameraInfo | None:
+        """What the source itself knows."""
+        return self._camera.camera_info
+
+    @property
     def ended(self) -> bool:
         return self.supervisor.ended
 
@@ -99,6 +105,7 @@ class LiveInput:
                 marks.append(EventLoss())
             return [packet for mark in marks for packet in self.clock.push(mark, host_us)]
         # A DAVIS in a two-camera rig gives only what its role asks for.
-        if device is not (self._sensor if isinstance(packet, EventBatch | Trigger | EventLoss) else self._camera):
+        on_sensor_clock = isinstance(packet, EventBatch | ImuBatch | Trigger | EventLoss)
+        if device is not (self._sensor if on_sensor_clock else self._camera):
             return []
         return self.clock.push(packet, host_us)

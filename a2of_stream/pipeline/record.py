@@ -13,7 +13,7 @@ from a2of_stream.geometry.mapping import Geometry
 from a2of_stream.pipeline.live_input import LiveInput
 from a2of_stream.pipeline.rig import Rig
 from a2of_stream.recordings import Recording, open_recording
-from a2of_stream.recordings.mcap.recorder import Recorder, check_new, dated
+from a2of_stream.recordings.mcap.recorder import IMU_SAMPLES, Recorder, check_new, dated
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,8 @@ def open_recorder(
 ) -> Recorder:
     geometry = (config.calibration() or config.geometry) if calibrated else None
     settings = config.model_copy(update={"geometry": geometry}).model_dump(mode="json")
-    return Recorder(dated(path), cameras.sensor_size, settings | {"machine": platform.node()}, overwrite)
+    camera_info = config.intrinsics(cameras.frame_format[:2], cameras.camera_info)
+    return Recorder(dated(path), cameras.sensor_size, settings | {"machine": platform.node()}, overwrite, camera_info)
 
 
 def record(rig: Rig, path: Path, duration_s: float | None = None, overwrite: bool = False) -> Recorder:
@@ -46,7 +47,8 @@ def record(rig: Rig, path: Path, duration_s: float | None = None, overwrite: boo
 
 
 def summary(recorder: Recorder) -> str:
-    counts = ", ".join(f"{recorder.written[what]} {what}" for what in ("frames", "events", "triggers"))
+    kinds = ("frames", "events", "triggers", IMU_SAMPLES)
+    counts = ", ".join(f"{recorder.written[what]} {what}" for what in kinds)
     losses = ", ".join(f"{count} {what}" for what, count in (+recorder.lost).items())
     return f"{recorder.path}: {counts}, {recorder.path.stat().st_size / 1e6:.1f} MB; lost: {losses or 'nothing'}"
 

@@ -46,7 +46,7 @@ def prepare(
     recording.require_frames_and_events()
     assert recording.frame_format and recording.sensor_size
     settings = as_recorded(given, recording)
-    geometry = Geometry(settings, recording.frame_format, recording.sensor_size)
+    geometry = Geometry(settings, recording.frame_format, recording.sensor_size, recording.camera_info)
     repeats_live = is_ours(recording) and "geometry" not in given.model_fields_set
     keeps_times = recording.one_clock or repeats_live or "time_offset_us" in recording.options.model_fields_set
     agreement = measure_agreement(recording, geometry, settings.invert_polarity, stride, thinned(recording.packets()))

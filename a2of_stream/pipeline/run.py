@@ -40,7 +40,7 @@ def run_live(config: Config, duration_s: float | None = None) -> None:
         if output.video:
             video = open_live_output(output.video, output.overwrite, insecure, output.slowdown, config.input_paths)
             sinks.append(stack.enter_context(video))
-        geometry = Geometry(config, cameras.frame_format, cameras.sensor_size)
+        geometry = Geometry(config, cameras.frame_format, cameras.sensor_size, cameras.camera_info)
         engine = _open_engine(config, cameras, geometry)
         arrivals: Iterable[list[Packet]] = cameras.polls(duration_s)
         if config.record:

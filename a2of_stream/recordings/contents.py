@@ -15,7 +15,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from a2of_stream.errors import InputError
-from a2of_stream.packets import MAX_SIDE_PX, Break, EventBatch, EventLoss, Trigger
+from a2of_stream.geometry.camera_info import CameraInfo
+from a2of_stream.packets import MAX_SIDE_PX, Break, EventBatch, EventLoss, ImuBatch, ImuSamples, Trigger
 from a2of_stream.recordings.options import RecordingOptions, Unit
 
 BATCH_EVENTS = 1 << 16
@@ -50,9 +51,11 @@ class Edges(NamedTuple):
 class StoredFrame(NamedTuple):
     t_us: int  # of the middle of the exposure; in an `untimed` track, the frame's index
     load: Callable[[], Array]  # grey, RGB or RGBA, of 8 or 16 bits
+    exposure_us: int | None = None
 
 
-Chunk = Columns | Edges | EventBatch | Trigger | EventLoss
+SensorPacket = EventBatch | Trigger | EventLoss | ImuBatch
+Chunk = Columns | Edges | SensorPacket
 
 
 @dataclass
@@ -95,6 +98,9 @@ class Contents:
     events: EventTrack | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
     one_clock: bool = False  # the format is that of a DAVIS, whose one chip times both frames and events
+    # These two are read on demand. If they raise `InputError`, the recording is used without them.
+    camera_info: Callable[[tuple[int, int]], CameraInfo | None] | None = None  # is given the frames' (H, W)
+    imu: Callable[[], ImuSamples] | None = None  # if it has a file to itself, and is not among the events' chunks
 
 
 @dataclass

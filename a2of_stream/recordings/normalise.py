@@ -15,13 +15,14 @@ from a2of_stream.packets import (
     EventBatch,
     EventLoss,
     Events,
+    ImuBatch,
     Trigger,
     event_words,
     join_events,
     no_events,
     select_events,
 )
-from a2of_stream.recordings.contents import BATCH_EVENTS, Array, Chunk, Columns, Damaged, Edges, Reading
+from a2of_stream.recordings.contents import BATCH_EVENTS, Array, Chunk, Columns, Damaged, Edges, Reading, SensorPacket
 from a2of_stream.recordings.options import MAX_TIME_US, Unit
 from a2of_stream.recordings.timestamps import outliers
 
@@ -82,7 +83,7 @@ class EventNormaliser:
     grid: Grid
     dropped: int = 0  # events that lay off the sensor
 
-    def packets(self, chunks: Iterable[Chunk]) -> Iterator[EventBatch | Trigger | EventLoss]:
+    def packets(self, chunks: Iterable[Chunk]) -> Iterator[SensorPacket]:
         """One pass. It ends with a note at a cut, and with `OutOfOrder` where the clock was reset."""
         order = _Order(self.path, self.reading)
         try:
@@ -180,7 +181,7 @@ def _gathered(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
                 if (count := count + len(chunk.t)) >= BATCH_EVENTS // 4:
                     yield from joined()
             else:
-                if not isinstance(chunk, Edges):
+                if not isinstance(chunk, Edges | ImuBatch):
                     yield from joined()
                 yield chunk
     except Damaged:

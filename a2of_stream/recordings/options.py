@@ -44,6 +44,7 @@ class RecordingOptions(Settings):
     camera: str | None = _option("NAME", "which camera of a stereo recording")
     event_topic: str | None = _option("TOPIC", "the events' topic in a ROS bag")
     image_topic: str | None = _option("TOPIC", "the frames' topic in a ROS bag")
+    imu_topic: str | None = _option("TOPIC", "the IMU's topic in a ROS bag")
 
     @property
     def retimes_frames(self) -> bool:

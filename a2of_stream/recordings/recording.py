@@ -1,4 +1,4 @@
-"""A recording in any format, as frames, events and triggers on one clock."""
+"""A recording in any format, as frames, events, triggers and IMU samples on one clock."""
 
 import statistics
 from collections.abc import Iterator
@@ -10,14 +10,17 @@ from pathlib import Path
 import numpy as np
 
 from a2of_stream.errors import InputError
+from a2of_stream.geometry.camera_info import CameraInfo
 from a2of_stream.packets import (
+    IMU_DTYPE,
     REORDER_US,
     Break,
     EventBatch,
-    EventLoss,
     Frame,
     FrameFormat,
     Image,
+    ImuBatch,
+    ImuSamples,
     Packet,
     Trigger,
     select_events,
@@ -29,6 +32,7 @@ from a2of_stream.recordings.contents import (
     Damaged,
     EventTrack,
     Reading,
+    SensorPacket,
     StoredFrame,
     checked_size,
 )
@@ -60,10 +64,11 @@ class Recording:
         self.format, contents = read_contents(path, reading)
         self.metadata = contents.metadata
         self._events_path, self._events = options.events or path, contents.events
+        self._read_camera_info, self._read_imu = contents.camera_info, contents.imu
         if options.events:
             reading.wants_frames, reading.wants_events = False, True
             self.details["event format"], other = read_contents(options.events, reading)
-            self._events = other.events
+            self._events, self._read_imu = other.events, other.imu
             if other.events is None:
                 raise InputError(f"{options.events} holds no events")
         self._frames = contents.frames and timed(contents.frames, self._events, path, reading)
@@ -92,6 +97,20 @@ class Recording:
                     width = max(width, int(batch.events["x"].max()) + 1)
         self.details["sensor size"] = "as far as the events reach"
         return (height, width) if width else None
+
+    @cached_property
+    def camera_info(self) -> CameraInfo | None:
+        """The intrinsics of its frames, if it holds any that fit them."""
+        if not (self._read_camera_info and self.frame_format):
+            return None
+        try:
+            info = self._read_camera_info(self.frame_format[:2])
+            if info and (mismatch := info.mismatch(self.frame_format[:2])):
+                raise InputError(f"{self.path}: its camera calibration {mismatch}")
+        except InputError as error:
+            self._reading.note(f"{error}; its intrinsics are left out, and --camera-info can give others")
+            return None
+        return info
 
     @property
     def one_clock(self) -> bool:
@@ -128,11 +147,14 @@ class Recording:
         packets = self.event_packets() if self._events and self._events.has_triggers else ()
         return (trigger for trigger in packets if isinstance(trigger, Trigger))
 
-    def event_packets(self) -> Iterator[EventBatch | Trigger | EventLoss]:
-        """Events and triggers in one pass, without decoding any frame."""
-        return self._event_packets(*self._window_us)
+    def imu(self) -> Iterator[ImuBatch]:
+        return (batch for batch in self.event_packets() if isinstance(batch, ImuBatch))
 
-    def packets(self) -> Iterator[Frame | EventBatch | Trigger | Break | EventLoss]:
+    def event_packets(self) -> Iterator[SensorPacket]:
+        """Events, triggers and IMU samples in one pass, without decoding any frame."""
+        return chain(_imu_within(self._separate_imu, *self._window_us), self._event_packets(*self._window_us))
+
+    def packets(self) -> Iterator[Frame | Break | SensorPacket]:
         """Everything, by time. A frame comes as soon as all events up to its time have come."""
         return merge_by_time(self._frame_packets(), self.event_packets())
 
@@ -227,7 +249,7 @@ class Recording:
                     continue
                 last_us = t_us
                 if t_us >= start_us:
-                    yield StoredFrame(t_us, frame.load)
+                    yield frame._replace(t_us=t_us)
         except Damaged as cut:
             self._reading.note_cut(cut)
 
@@ -237,13 +259,13 @@ class Recording:
             return (t_us for t_us in times_us if start_us <= t_us <= end_us)
         return (frame.t_us for frame in self._stored_frames(start_us, end_us) if isinstance(frame, StoredFrame))
 
-    def _images(self, frames: Iterator[StoredFrame | Break]) -> Iterator[tuple[int, Array] | Break]:
+    def _images(self, frames: Iterator[StoredFrame | Break]) -> Iterator[tuple[StoredFrame, Array] | Break]:
         for frame in frames:
             if isinstance(frame, Break):
                 yield frame
                 continue
             try:
-                yield frame.t_us, bit_depth.checked_image(frame.load(), self.path)
+                yield frame, bit_depth.checked_image(frame.load(), self.path)
             except Damaged as error:
                 self._reading.note(f"{error}; frames that cannot be read are left out", "damaged frame")
                 yield Break("damaged frame")
@@ -253,14 +275,15 @@ class Recording:
             if isinstance(item, Break):
                 yield item
                 continue
-            image = self._to_8_bits(item[1])
+            stored, image = item[0], self._to_8_bits(item[1])
             if FrameFormat.of(image) != self.frame_format:
                 raise InputError(
-                    f"{self.path}: the frame at {seconds(item[0])} is {FrameFormat.of(image)}, "
+                    f"{self.path}: the frame at {seconds(stored.t_us)} is {FrameFormat.of(image)}, "
                     f"but the first is {self.frame_format}; "
-                    f"it comes {seconds(item[0] - (self._first_frame_us or 0))} in, so part them with --end and --start"
+                    f"it comes {seconds(stored.t_us - (self._first_frame_us or 0))} in, "
+                    "so part them with --end and --start"
                 )
-            yield Frame(image, item[0])
+            yield Frame(image, stored.t_us, exposure_us=stored.exposure_us)
 
     @cached_property
     def _first_frame_us(self) -> int | None:
@@ -293,7 +316,16 @@ class Recording:
             self._reading.note(f"{self.path}: the 16-bit images seem to use {bits} bits; if not, give --bit-depth")
         return bits
 
-    def _event_packets(self, start_us: int, end_us: int) -> Iterator[EventBatch | Trigger | EventLoss]:
+    @cached_property
+    def _separate_imu(self) -> ImuSamples:
+        try:
+            if self._read_imu:
+                return self._read_imu()
+        except InputError as error:
+            self._reading.note(f"{error}; the IMU is left out")
+        return np.empty(0, IMU_DTYPE)
+
+    def _event_packets(self, start_us: int, end_us: int) -> Iterator[SensorPacket]:
         if self._events is None:
             return
         normaliser = EventNormaliser(self._events_path, self._reading, self._unit, self._grid)
@@ -316,6 +348,8 @@ class Recording:
                             break
                     elif until_us >= start_us:
                         yield packet
+                elif isinstance(packet, ImuBatch):
+                    yield from _imu_within(packet.samples, start_us, end_us)
                 elif start_us <= (packet.t_us if isinstance(packet, Trigger) else until_us) <= end_us:
                     yield packet
         except OutOfOrder:
@@ -384,6 +418,12 @@ class Recording:
         if scale and scale > 1:
             self.details["coordinates"] = f"stored times {scale}"
         return Grid(checked_size(*size, path), scale or 1, origin, track.aligned, size_inferred)
+
+
+def _imu_within(samples: ImuSamples, start_us: int, end_us: int) -> Iterator[ImuBatch]:
+    t_us = samples["t_us"]
+    if len(inside := samples[(t_us >= start_us) & (t_us <= end_us)]):
+        yield ImuBatch(inside)
 
 
 def up_to_any_damage(packets: Iterator[Packet]) -> Iterator[Packet]:

@@ -3,7 +3,9 @@
 from collections import Counter
 from dataclasses import replace
 
-from a2of_stream.packets import REORDER_US, Break, EventBatch, EventLoss, Frame, Packet, Trigger, shift_events
+import numpy as np
+
+from a2of_stream.packets import REORDER_US, Break, EventBatch, EventLoss, Frame, ImuBatch, Packet, Trigger, shift_events
 
 CLOCK_RESET = "clock reset"
 MAX_LEAD_US = 1_000_000  # a sensor that gets this far ahead of the host in one step has jumped
@@ -18,6 +20,7 @@ class StreamClock:
         self._offset_us = 0
         self._latest_us: dict[type, int] = {}  # of frames, and of events
         self._host_lead_us: float | None = None  # the least that an arrival has been behind its time
+        self._imu_us = -(1 << 62)  # of the last sample
         self._arrived_us = 0
         self._restarted = False
 
@@ -32,6 +35,8 @@ class StreamClock:
     def push(self, packet: Packet, arrived_us: int) -> list[Packet]:
         if isinstance(packet, Trigger):
             return [] if self._restarted else [replace(packet, t_us=packet.t_us + self._offset_us)]
+        if isinstance(packet, ImuBatch):
+            return [] if self._restarted else self._rising_imu(packet)
         if isinstance(packet, Frame):
             marks = self._follow(Frame, packet.t_us, arrived_us, least_step_us=1)
             return [*marks, replace(packet, t_us=self._latest_us[Frame])]
@@ -40,6 +45,16 @@ class StreamClock:
             events = shift_events(packet.events, self._offset_us)
             return [*marks, EventBatch(events, self._latest_us[EventBatch], packet.host_us or arrived_us)]
         return [packet]
+
+    def _rising_imu(self, batch: ImuBatch) -> list[Packet]:
+        """The IMU may show a reset before the events do, and those samples have no place yet."""
+        samples = batch.later(self._offset_us).samples
+        latest_before_us = np.maximum.accumulate(np.append(self._imu_us, samples["t_us"][:-1]))
+        samples = samples[samples["t_us"] > latest_before_us]
+        if not len(samples):
+            return []
+        self._imu_us = int(samples["t_us"][-1])
+        return [ImuBatch(samples)]
 
     def _follow(self, kind: type, sensor_us: int, arrived_us: int, least_step_us: int) -> list[Packet]:
         t_us, marks = sensor_us + self._offset_us, list[Packet]()

@@ -24,6 +24,7 @@ class Arrived:
     compared: bool = False  # with the events
     t_us: int | None = None  # once that is known
     doubts: int = 0  # if it rests on arrival alone: how many frames must yet follow in step to bear it out
+    exposure_us: int | None = None
 
 
 class Measurement(NamedTuple):

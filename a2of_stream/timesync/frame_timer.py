@@ -104,7 +104,7 @@ class FrameTimer:
         arrival, number = (recent[-1].arrival + 1, recent[-1].number + (steps if counted else 1)) if recent else (0, 0)
         self._held.append(Arrived(View(frame.image, self._on_sensor), frame.host_us, arrival, number, counted))
         self._counter, self._host_us = frame.counter, max(self._host_us, frame.host_us)
-        self._lock.exposures.exposure_us = frame.exposure_us
+        self._lock.exposures.exposure_us = self._held[-1].exposure_us = frame.exposure_us
         self._lock.see_frame(self._held[-1])
 
     def _release(self, at_once: bool = False) -> list[Packet]:
@@ -122,7 +122,9 @@ class FrameTimer:
                 t_us, doubt = self._last_us + round(interval_us / 3), doubt or UNCERTAIN
             self._last_us, frame.compared = t_us, True
             self._count(doubt)
-            frames.append(Frame(frame.view.image, t_us, degraded=doubt, host_us=frame.host_us))
+            frames.append(
+                Frame(frame.view.image, t_us, degraded=doubt, host_us=frame.host_us, exposure_us=frame.exposure_us)
+            )
         return frames
 
     def _count(self, doubt: str | None) -> None:

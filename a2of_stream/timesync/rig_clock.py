@@ -22,7 +22,7 @@ class RigClock(StreamClock):
 
     def push(self, packet: Packet, arrived_us: int) -> list[Packet]:
         if isinstance(packet, Frame):  # its time is on its own camera's clock
-            packet = UntimedFrame(packet.image, arrived_us)
+            packet = UntimedFrame(packet.image, arrived_us, exposure_us=packet.exposure_us)
         packets: list[Packet] = []
         if isinstance(packet, UntimedFrame) and not self._has_time:
             self._first_frame_us = self._first_frame_us or arrived_us

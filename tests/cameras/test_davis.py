@@ -9,9 +9,10 @@ from a2of_stream.cameras.davis import DavisSettings
 from a2of_stream.cameras.inivation import discover
 from a2of_stream.config import EventSourceSettings
 from a2of_stream.errors import DeviceError, InputError
-from a2of_stream.packets import EventBatch, Frame, FrameFormat, Trigger
+from a2of_stream.packets import EventBatch, Frame, FrameFormat, ImuBatch, Trigger
 from tests.cameras.fakes import inivation as fake
 from tests.cameras.fakes.reading import all_events, at_least, only, read_until, section
+from tests.robot_clips import joined_imu
 
 
 @pytest.fixture
@@ -63,6 +64,7 @@ def test_frames_come_bit_for_bit_as_rgb_at_mid_exposure(open_davis, sensor, sett
         sent = fake.bgr_image(index, channels == 3)
         assert np.array_equal(frame.image, sent[..., ::-1] if channels == 3 else sent)
         assert frame.t_us == fake.START_US + index * fake.INTERVAL_US + fake.EXPOSURE_US // 2
+        assert frame.exposure_us == fake.EXPOSURE_US
 
 
 def test_events_come_whole_and_frame_signals_are_no_triggers(open_davis):
@@ -82,6 +84,15 @@ def test_the_event_camera_of_a_rig_gives_both_edges_and_no_frames(open_as_events
     assert only(Trigger, packets)[:2] == [Trigger(fake.START_US + 12_000, True), Trigger(fake.START_US + 16_000, False)]
     assert source.frame_format is None and not only(Frame, packets)
     assert not source._camera.settings.get("FramesRunning")
+
+
+@pytest.mark.parametrize("kind", ["davis", "dvxplorer"])
+def test_every_imu_sample_comes_in_the_si_units_that_the_library_would_give(open_as_events, kind):
+    samples = joined_imu(stream(open_as_events(kind), at_least(3, ImuBatch)))
+    sent = [dv.IMU(*values, 0, 0, 0) for tick in range(len(samples) // 2) for values in fake.tick_imu(tick)]
+    assert samples["t_us"].tolist() == [one.timestamp for one in sent]
+    assert np.allclose(samples["acceleration_m_s2"], [one.getAccelerations() for one in sent])
+    assert np.allclose(samples["angular_velocity_rad_s"], [one.getAngularVelocities() for one in sent])
 
 
 def test_the_trigger_input_can_be_off_and_is_read_back(open_as_events):

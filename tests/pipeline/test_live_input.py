@@ -14,6 +14,7 @@ from a2of_stream.packets import Break, Frame
 from a2of_stream.pipeline.live_input import LiveInput
 from tests.cameras.fakes import inivation
 from tests.cameras.fakes.reading import all_events, at_least, only
+from tests.robot_clips import joined_imu
 
 SMALL = ["camera.width=160", "camera.height=120", "events.width=120", "events.height=90"]
 
@@ -82,3 +83,6 @@ def test_a_davis_is_reported_when_unplugged_and_resumes_when_it_returns(tmp_path
         plug.touch()
         after = poll_until(cameras, at_least(2, Frame))
         assert np.diff([frame.t_us for frame in only(Frame, before + after)]).min() > 0
+        assert {frame.exposure_us for frame in only(Frame, after)} == {inivation.EXPOSURE_US}
+        assert np.diff(joined_imu(before + after)["t_us"]).min() > 0
+        assert only(Frame, after)[-1].t_us in joined_imu(after)["t_us"]

@@ -144,7 +144,7 @@ def write_aedat4(path, *clips):
     else:
         stereo = dv.io.StereoCameraWriter(str(path), *configs)
         cameras = [stereo.left, stereo.right]
-    for camera, clip in zip(cameras, clips):
+    for acceleration_g, camera, clip in zip((-1, -2), cameras, clips):
         camera.setPackagingCount(500)
         for index in range(-1, len(clip.images)):
             if index >= 0:
@@ -155,6 +155,7 @@ def write_aedat4(path, *clips):
                 )
                 start_us = clip.times_us[index] - EXPOSURE_US // 2
                 camera.writeFrame(dv.Frame(start_us, EXPOSURE_US, 0, 0, image, dv.FrameSource.SENSOR))
+                camera.writeImu(dv.IMU(clip.times_us[index], 30, 0, acceleration_g, 0, 180, 0, -90, 0, 0, 0))
             store = dv.EventStore()
             for event in clip.between(index).tolist():
                 store.push_back(*event)
@@ -317,8 +318,12 @@ def write_bag(
     compression=None,
     image_topic="image_raw",
     triggers=None,
+    more=lambda message, types: (),
 ):
-    """`host_us` is how far the host's clock is ahead of the sensor's. `clip.images` are stored as they are."""
+    """`host_us` is how far the host's clock is ahead of the sensor's. `clip.images` are stored as they are.
+
+    `more` gives other messages, each as its topic, its time and itself.
+    """
     ros = 1 if storage == "ros1" else 2
     store = typestore(ros)
     types = store.types
@@ -366,6 +371,11 @@ def write_bag(
             for topic, messages in (image_topic, frames), ("events", packets):
                 connection = writer.add_connection(f"/{camera}/{topic}", messages[0][1].__msgtype__, typestore=store)
                 entries += [(t_us, connection, serialize(item, item.__msgtype__)) for t_us, item in messages]
+        connections = {}
+        for topic, t_us, item in more(message, types):
+            if topic not in connections:
+                connections[topic] = writer.add_connection(topic, item.__msgtype__, typestore=store)
+            entries.append((t_us, connections[topic], serialize(item, item.__msgtype__)))
         for t_us, connection, data in sorted(entries, key=lambda entry: entry[0]):
             writer.write(connection, (t_us + host_us) * 1000, data)
     return path

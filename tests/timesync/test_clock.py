@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from a2of_stream.packets import Break, EventBatch, Frame, make_events, no_events
+from a2of_stream.packets import Break, EventBatch, Frame, ImuBatch, make_events, make_imu, no_events
 from a2of_stream.timesync.clock import StreamClock
 
 IMAGE = np.zeros((2, 2), np.uint8)
@@ -42,3 +42,16 @@ def test_the_host_carries_the_time_over_a_reset():
     assert abs(batch.until_us - (EPOCH_US + 3_000_000)) < 1000
     assert (batch.events["t_us"][0], frame.t_us) == (batch.until_us - 10, batch.until_us + 20_000)
     assert abs(clock.host_us(batch.until_us) - 3_001_000) < 10
+
+
+def test_the_imu_follows_a_reset_and_never_goes_back():
+    clock = StreamClock()
+
+    def imu_times_us(*times_us):
+        batches = clock.push(ImuBatch(make_imu(times_us, [0, 0, 0], [0, 0, 0])), 0)
+        return [t_us for batch in batches for t_us in batch.samples["t_us"].tolist()]
+
+    clock.push(EventBatch(no_events(), 5_000_000), 100_000)
+    assert imu_times_us(5_000_000, 5_001_000, 10) == [5_000_000, 5_001_000] and imu_times_us(1010) == []
+    resumed_us = clock.push(EventBatch(no_events(), 2000), 110_000)[-1].until_us
+    assert imu_times_us(2000, 3000) == [resumed_us, resumed_us + 1000]

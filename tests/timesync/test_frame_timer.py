@@ -40,6 +40,15 @@ class Run:
         self.worst = np.abs(self.errors[self.good]).max(initial=0)
 
 
+def test_each_frame_keeps_its_own_exposure_while_it_waits_for_its_time():
+    rig = Rig(frames=12)
+    packets = [
+        replace(x, exposure_us=8000 + n) if isinstance(x, UntimedFrame) else x for n, x in enumerate(rig.packets())
+    ]
+    told_us = [packet.exposure_us for packet in packets if isinstance(packet, UntimedFrame)]
+    assert [frame.exposure_us for frame in Run(rig, packets).frames] == told_us
+
+
 def test_ten_minutes_on_a_wire_with_losses_and_stalls():
     rig = Rig(frames=18_000, delay=2.0, stalls=0.02, stall=1.0, doubled_edges=0.01, drift_ppm=100, **LOSSY)
     run = Run(rig)

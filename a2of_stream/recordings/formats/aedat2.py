@@ -33,6 +33,7 @@ from a2of_stream.recordings.formats.aedat2_chips import (
     named_chip,
 )
 from a2of_stream.recordings.formats.aedat2_frames import read_frames
+from a2of_stream.recordings.formats.aedat2_imu import ImuDecoder
 
 MAX_HEADER_BYTES = 1 << 22  # jAER saves all its preferences there
 SAMPLE_BLOCKS = 2  # enough to reach every pixel of a DAVIS346 in its readout
@@ -61,7 +62,8 @@ def read(path: Path, reading: Reading) -> Contents:
     chip = chip or inferred_chip(_sample(blocks()), name, reading.options.sensor_size, path)
     if chip.layout != DAVIS:
         return Contents(events=EventTrack(lambda: _dvs_events(blocks(), chip), chip.size))
-    events = EventTrack(lambda: _davis_events(blocks(), chip), chip.size, has_triggers=True)
+    imu_decoder = partial(ImuDecoder, head[:header_bytes], name, path, reading)
+    events = EventTrack(lambda: _davis_events(blocks(), chip, imu_decoder()), chip.size, has_triggers=True)
     return Contents(FrameTrack(lambda: read_frames(blocks(), chip, path, reading)), events, one_clock=True)
 
 
@@ -94,10 +96,11 @@ def _dvs_events(blocks: Blocks, chip: Chip) -> Iterator[Columns]:
         yield _columns(t_us[is_event], address[is_event], chip)
 
 
-def _davis_events(blocks: Blocks, chip: Chip) -> Iterator[Chunk]:
+def _davis_events(blocks: Blocks, chip: Chip, imu: ImuDecoder) -> Iterator[Chunk]:
     for t_us, address in blocks:
         kinds = address & (DAVIS_SAMPLE_BIT | DAVIS_TRIGGER_BIT)
         if kinds.any():
+            yield from imu.decode(t_us, address)
             is_trigger = kinds == DAVIS_TRIGGER_BIT
             if is_trigger.any():
                 rising = (address[is_trigger] & DAVIS_TRIGGER_TYPE_MASK) != FALLING_EDGE

@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 import aedat
 import numpy as np
 
+from a2of_stream.packets import ImuBatch, make_imu_from_g
 from a2of_stream.recordings.contents import (
     Chunk,
     Columns,
@@ -51,19 +52,19 @@ def read(path: Path, reading: Reading) -> Contents:
         streams = aedat.Decoder(path).id_to_stream()
     cameras: dict[str, dict[str, int]] = {}
     for number, stream in sorted(streams.items()):
-        if stream["type"] != "imus":
-            cameras.setdefault(sources.get(number, ""), {}).setdefault(stream["type"], number)
+        cameras.setdefault(sources.get(number, ""), {}).setdefault(stream["type"], number)
+    cameras = {name: kinds for name, kinds in cameras.items() if set(kinds) != {"imus"}}
     camera = choose(cameras, reading.options.camera, "camera", "--camera", path) or {}
     sizes = {
         kind: checked_size(streams[number]["height"], streams[number]["width"], path)
         for kind, number in camera.items()
-        if kind != "triggers"
+        if kind in ("frame", "events")
     }
     contents = Contents(one_clock=True)  # both are streams of one camera
     if "frame" in camera:
         contents.frames = FrameTrack(partial(_frames, path, camera["frame"]))
     if "events" in camera:
-        chunks = partial(_chunks, path, {camera["events"], camera.get("triggers", -1)})
+        chunks = partial(_chunks, path, {camera["events"], camera.get("triggers", -1), camera.get("imus", -1)})
         contents.events = EventTrack(
             chunks, sizes["events"], has_triggers="triggers" in camera, trigger_channel=EXTERNAL_INPUT
         )
@@ -105,7 +106,7 @@ def _frames(path: Path, stream: int) -> Iterator[StoredFrame]:
         begin_us, end_us = frame["exposure_begin_t"], frame["exposure_end_t"]
         has_exposure = 0 < begin_us <= end_us
         t_us = (begin_us + end_us) // 2 if has_exposure else frame["t"]
-        yield StoredFrame(t_us, frame["pixels"].view)
+        yield StoredFrame(t_us, frame["pixels"].view, (end_us - begin_us or None) if has_exposure else None)
 
 
 def _chunks(path: Path, streams: set[int]) -> Iterator[Chunk]:
@@ -113,6 +114,13 @@ def _chunks(path: Path, streams: set[int]) -> Iterator[Chunk]:
         if "events" in packet:
             events = packet["events"]
             yield Columns(events["t"].view(np.int64), events["x"], events["y"], events["on"])
+        elif "imus" in packet:
+            readings = packet["imus"]
+            acceleration_g, angular_velocity_deg_s = (
+                np.column_stack([readings[f"{sensor}_{axis}"] for axis in "xyz"])
+                for sensor in ("accelerometer", "gyroscope")
+            )
+            yield ImuBatch(make_imu_from_g(readings["t"].view(np.int64), acceleration_g, angular_velocity_deg_s))
         else:
             kinds = packet["triggers"]["source"]
             yield Edges(packet["triggers"]["t"], _RISING.take(kinds, mode="clip"), _CHANNEL.take(kinds, mode="clip"))

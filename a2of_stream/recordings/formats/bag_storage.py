@@ -44,7 +44,7 @@ ERRORS = (
 )
 _ZSTD = b"\x28\xb5\x2f\xfd"
 _MESSAGE, _BAG_HEADER, _CHUNK, _CONNECTION = b"\x02", b"\x03", b"\x05", b"\x07"
-Message = tuple[str, bytes]  # topic and payload
+Message = tuple[str, bytes, int]  # the topic, the payload, and when it was logged, in nanoseconds
 
 
 class Ros1File:
@@ -78,7 +78,8 @@ class Ros1File:
             file.readline(16)
             for fields, data in _records(file):
                 if fields[b"op"] == _MESSAGE and fields[b"conn"] in wanted:
-                    yield wanted[fields[b"conn"]], data
+                    seconds, nanoseconds = struct.unpack("<II", fields[b"time"])
+                    yield wanted[fields[b"conn"]], data, seconds * 10**9 + nanoseconds
                 elif fields[b"op"] == _CONNECTION and fields[b"topic"].decode() in topics:
                     wanted[fields[b"conn"]] = fields[b"topic"].decode()
                 elif fields[b"op"] == _BAG_HEADER:
@@ -148,7 +149,8 @@ class SqliteFile:
 
     def messages(self, topics: Collection[str]) -> Iterator[Message]:
         return self._query(
-            "SELECT name, CAST(IFNULL(data, '') AS BLOB) FROM messages CROSS JOIN topics ON topics.id = topic_id "
+            "SELECT name, CAST(IFNULL(data, '') AS BLOB), CAST(IFNULL(timestamp, 0) AS INTEGER) "
+            "FROM messages CROSS JOIN topics ON topics.id = topic_id "
             f"WHERE name IN ({','.join('?' * len(topics))}) ORDER BY messages.id",
             *topics,
         )
@@ -183,7 +185,7 @@ class McapFile:
         wanted: dict[int, str] = {}
         for record in self._records():
             if isinstance(record, mcap_records.Message) and record.channel_id in wanted:
-                yield wanted[record.channel_id], record.data
+                yield wanted[record.channel_id], record.data, record.log_time
             elif isinstance(record, mcap_records.Channel) and record.topic in topics:
                 wanted[record.id] = record.topic
 
@@ -195,7 +197,7 @@ class Bag:
         self.path = path
         paths = numbered_files(path, (".db3", ".mcap", ".zstd")) if path.is_dir() else [path]
         with damage(path, *ERRORS):
-            self.files = [self._open(file) for file in paths if file.with_suffix("") not in paths]
+            self.files = [self._open(file) for file in paths if not (file.suffix and file.with_suffix("") in paths)]
             self.types = {topic: kind for file in self.files for topic, kind in file.types().items()}
         if not self.types:
             raise Damaged(f"{path} has no topics: it is empty, or cut short before its first message")
@@ -217,10 +219,13 @@ class Bag:
             return Ros1File(path)
         return SqliteFile(path) if magic.startswith(b"SQLite") else McapFile(path)
 
-    def messages(self, *topics: str) -> Iterator[Message]:
+    def messages(self, *topics: str) -> Iterator[tuple[str, bytes]]:
+        return ((topic, data) for topic, data, _ in self.logged_messages(*topics))
+
+    def logged_messages(self, *topics: str) -> Iterator[Message]:
         with damage(self.path, *ERRORS):
             for file in self.files:
-                for topic, data in file.messages(topics):
+                for topic, data, logged_ns in file.messages(topics):
                     if self.cdr and data.startswith(_ZSTD):  # rosbag2's compression of single messages
                         data = zstandard.ZstdDecompressor().stream_reader(data).read(MAX_RECORD_BYTES)
-                    yield topic, data
+                    yield topic, data, logged_ns

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from a2of_stream.errors import InputError
 from a2of_stream.recordings.contents import Contents, FrameTrack, Reading, choose, listed
-from a2of_stream.recordings.formats import numpy_files
+from a2of_stream.recordings.formats import event_camera_dataset, numpy_files
 from a2of_stream.recordings.formats.archives import DECOMPRESSORS
 from a2of_stream.recordings.formats.detect import NUMPY_SUFFIXES, TEXT_SUFFIXES, format_of, read_contents
 from a2of_stream.recordings.formats.event_files import event_files_track
@@ -32,14 +32,17 @@ def read(path: Path, reading: Reading) -> Contents:
     if reading.wants_events or reading.wants_frames:
         contents = _events(path, side, frames, reading)
     if frames:
-        is_event_camera_dataset = all((path / name).is_file() for name in ("images.txt", "events.txt"))
-        contents = Contents(frames, contents.events, one_clock=is_event_camera_dataset)
+        contents = Contents(frames, contents.events)
+    if all((path / name).is_file() for name in ("images.txt", "events.txt")):
+        event_camera_dataset.describe(contents, path)
     if contents.frames is None and contents.events is None:
         raise _nothing_found(path, "no images and no events" if reading.wants_frames else "no events")
-    if frames and contents.events and (path / "images" / side / "rectified").is_dir():
+    if frames and (path / "images" / side / "rectified").is_dir():
         from a2of_stream.recordings.formats import dsec  # late: it needs h5py and OpenCV
 
-        dsec.align(contents, path, side, reading)
+        dsec.describe(contents, path, side, reading)
+        if contents.events:
+            dsec.align(contents, path, side, reading)
     return contents
 
 

@@ -1,4 +1,4 @@
-"""The ROS messages that hold frames and events, read as arrays: a general deserialiser makes an object per event."""
+"""The ROS messages of a camera, read as arrays: a general deserialiser makes an object per event."""
 
 import re
 import struct
@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from a2of_stream.errors import InputError
+from a2of_stream.geometry.camera_info import CameraInfo
+from a2of_stream.packets import ImuBatch, make_imu
 from a2of_stream.recordings.contents import Array, Columns, Edges, checked_size, unwrap
 from a2of_stream.recordings.formats.images import convert_colour, decode_image, demosaic
 
@@ -52,12 +54,15 @@ class Message:
         self.text()  # the frame_id
 
     def take(self, code: str) -> int:
+        return self.numbers(code, 1)[0]
+
+    def numbers(self, code: str, count: int) -> tuple[Any, ...]:
         size = struct.calcsize(code)
-        if self.cdr:  # which aligns each number to its size
+        if self.cdr and count:  # which aligns each number to its size
             self.offset += -(self.offset - PREAMBLE_BYTES) % size
-        (value,) = struct.unpack_from(f"<{code}", self.data, self.offset)
-        self.offset += size
-        return value
+        values = struct.unpack_from(f"<{count}{code}", self.data, self.offset)
+        self.offset += count * size
+        return values
 
     def size(self) -> tuple[int, int]:
         """(H, W)"""
@@ -137,6 +142,28 @@ def _mono_events(payload: Array, base_ns: int) -> Columns:
     x = address & MONO_X_MASK
     y = (address >> MONO_Y_SHIFT) & COORDINATE_MASK
     return Columns(t_us, x, y, (address & MONO_POLARITY_BIT) != 0)
+
+
+def imu(message: Message, latency_us: int) -> ImuBatch:
+    """sensor_msgs/Imu: an orientation, the angular velocity and the acceleration, each followed by its covariance."""
+    numbers = message.numbers("d", 4 + 9 + 3 + 9 + 3)
+    return ImuBatch(make_imu(message.stamp_us - latency_us, numbers[25:], numbers[13:16]))
+
+
+def camera_info(message: Message) -> CameraInfo | None:
+    """sensor_msgs/CameraInfo. A camera that was never calibrated sends zeros."""
+    height, width = message.size()
+    values: dict[str, Any] = {"height": height, "width": width, "distortion_model": message.text()}
+    for name, count in ("d", message.take("I")), ("k", 9), ("r", 9), ("p", 12):
+        values[name] = message.numbers("d", count)
+    binning = message.numbers("I", 2)
+    left, top, roi_height, roi_width = message.numbers("I", 4)
+    return CameraInfo.from_dict(values).binned(binning, (left, top, roi_width, roi_height)) if values["k"][0] else None
+
+
+def int32(data: bytes) -> int:
+    """std_msgs/Int32, which has no header."""
+    return struct.unpack("<i", data[-4:])[0]
 
 
 def compressed_image(message: Message, path: Path) -> Array:

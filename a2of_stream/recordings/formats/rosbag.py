@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from a2of_stream.errors import InputError
+from a2of_stream.geometry.camera_info import CameraInfo
 from a2of_stream.recordings.contents import (
     Array,
     Chunk,
@@ -23,6 +24,7 @@ from a2of_stream.recordings.contents import (
     listed,
 )
 from a2of_stream.recordings.formats import ros_messages
+from a2of_stream.recordings.formats.bag_exposures import with_exposures
 from a2of_stream.recordings.formats.bag_storage import ERRORS, Bag
 from a2of_stream.recordings.formats.ros_messages import Message
 from a2of_stream.recordings.timestamps.host_stamps import on_trigger_pulses
@@ -55,12 +57,18 @@ def read(path: Path, reading: Reading) -> Contents:
     contents = Contents()
     events = _Events(bag, event_topic, types[event_topic] in _PACKETS) if event_topic else None
     if events:
-        contents.events = EventTrack(events.chunks, events.size(), has_triggers=events.packed)
+        imu_topic = _imu_topic(types, events.topic, path, reading)
+        chunks = partial(_chunks_with_imu, events, imu_topic) if imu_topic else events.chunks
+        contents.events = EventTrack(chunks, events.size(), has_triggers=events.packed)
     if image_topic:
         to_image = _IMAGES[types[image_topic]]
         contents.frames = FrameTrack(
             partial(_frames, bag, image_topic, to_image, events if events and events.packed else None)
         )
+        if types.get(exposure_topic := _beside(image_topic, "exposure")) == "std_msgs/Int32":
+            contents.frames = with_exposures(contents.frames, bag, image_topic, exposure_topic)
+        if types.get(info_topic := _beside(image_topic, "camera_info")) == "sensor_msgs/CameraInfo":
+            contents.camera_info = lambda _: _camera_info(bag, info_topic, image_topic)
         if events and events.packed and _stamped_by_host(bag, image_topic, events):
             assert contents.events
             contents.frames = on_trigger_pulses(contents.frames, contents.events, path, reading)
@@ -107,10 +115,51 @@ class _Events:
                 yield from decode(data)[1]
 
 
+def _beside(topic: str, name: str) -> str:
+    """A driver publishes in one namespace."""
+    namespace, slash, _ = topic.removesuffix("/compressed").rpartition("/")
+    return namespace + slash + name
+
+
+def _imu_topic(types: dict[str, str], event_topic: str, path: Path, reading: Reading) -> str | None:
+    """The event camera's own, or else the only one. Several are no reason to refuse the frames and events."""
+    wanted = reading.options.imu_topic
+    topics = {topic: topic for topic, kind in types.items() if kind == "sensor_msgs/Imu"}
+    if not wanted:
+        topics = {topic: topic for topic in topics if _beside(topic, "") == _beside(event_topic, "")} or topics
+        if len(topics) > 1:
+            reading.note(f"{path} has several IMU topics ({listed(topics)}), and none is used without --imu-topic")
+            return None
+    if topic := choose(topics, wanted, "IMU topic", "--imu-topic", path):
+        reading.details["IMU topic"] = topic
+    return topic
+
+
+def _chunks_with_imu(events: _Events, imu_topic: str) -> Iterator[Chunk]:
+    """The IMU's stamps are brought to the sensor's clock as those of the frames are."""
+    bag, decode = events.bag, events.decoder()
+    with damage(bag.path, *ERRORS):
+        latencies_us = deque(_first_latency_us(bag, imu_topic, events) if events.packed else [], OFFSET_PACKETS)
+        for topic, data in bag.messages(events.topic, imu_topic):
+            if topic == imu_topic:
+                yield ros_messages.imu(Message(data, bag.cdr), min(latencies_us, default=0))
+                continue
+            stamp_us, chunks = decode(data)
+            if latencies_us:
+                latencies_us.extend(_latencies_us(stamp_us, chunks))
+            yield from chunks
+
+
+def _camera_info(bag: Bag, topic: str, image_topic: str) -> CameraInfo | None:
+    with damage(bag.path, *ERRORS):
+        first = next(bag.messages(topic), None)
+        info = ros_messages.camera_info(Message(first[1], bag.cdr)) if first else None
+    return info.rectified() if info and "image_rect" in image_topic else info
+
+
 def _one_davis_driver(events: _Events, event_type: str, image_topic: str) -> bool:
-    """A driver publishes in one namespace. Prophesee's sensors, which have no frames, are known by their encodings."""
-    image_topic = image_topic.removesuffix("/compressed")
-    if image_topic.rpartition("/")[0] != events.topic.rpartition("/")[0]:
+    """Prophesee's sensors, which have no frames, are known by their encodings."""
+    if _beside(image_topic, "") != _beside(events.topic, ""):
         return False
     return events.encoding().startswith("libcaer") if events.packed else event_type in _DAVIS_ARRAYS
 
@@ -147,12 +196,12 @@ def _stamped_by_host(bag: Bag, image_topic: str, events: _Events) -> bool:
     return False
 
 
-def _first_latency_us(bag: Bag, image_topic: str, events: _Events) -> list[int]:
-    """Nothing, if the frames are on the events' clock already."""
-    decode, image = events.decoder(), next(bag.messages(image_topic), None)
-    for _, data in bag.messages(events.topic) if image else ():
+def _first_latency_us(bag: Bag, topic: str, events: _Events) -> list[int]:
+    """Nothing, if the topic is on the events' clock already."""
+    decode, first = events.decoder(), next(bag.messages(topic), None)
+    for _, data in bag.messages(events.topic) if first else ():
         stamp_us, chunks = decode(data)
-        if image and (latency_us := _latencies_us(stamp_us, chunks)):
-            on_host = abs(Message(image[1], bag.cdr).stamp_us - stamp_us) < abs(latency_us[0]) / 2
+        if first and (latency_us := _latencies_us(stamp_us, chunks)):
+            on_host = abs(Message(first[1], bag.cdr).stamp_us - stamp_us) < abs(latency_us[0]) / 2
             return latency_us if on_host and abs(latency_us[0]) > SAME_CLOCK_US else []
     return []

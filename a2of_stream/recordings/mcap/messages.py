@@ -5,14 +5,31 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from a2of_stream.packets import Break, EventBatch, EventLoss, Frame, FrameFormat, Trigger, make_events
+from a2of_stream.packets import (
+    IMU_DTYPE,
+    Break,
+    EventBatch,
+    EventLoss,
+    Frame,
+    FrameFormat,
+    ImuBatch,
+    Trigger,
+    make_events,
+)
 
 PROFILE = "a2of-stream"  # in the file's header, and the name of its metadata record
 FORMAT_VERSION = 1
-TOPICS = {Frame: "/frames", Break: "/breaks", EventBatch: "/events", EventLoss: "/event_losses", Trigger: "/triggers"}
+TOPICS = {
+    Frame: "/frames",
+    Break: "/breaks",
+    EventBatch: "/events",
+    EventLoss: "/event_losses",
+    Trigger: "/triggers",
+    ImuBatch: "/imu",
+}
 MAX_CHUNK_BYTES = 1 << 28  # more than a chunk that ends with the largest frame
 
-Recorded = Frame | Break | EventBatch | EventLoss | Trigger
+Recorded = Frame | Break | EventBatch | EventLoss | Trigger | ImuBatch
 
 
 def encode(packet: Recorded) -> bytes:
@@ -20,8 +37,11 @@ def encode(packet: Recorded) -> bytes:
     if isinstance(packet, Frame):
         fields = {"t_us": int(packet.t_us), "degraded": packet.degraded, **FrameFormat.of(packet.image)._asdict()}
         fields["pixels"] = np.ascontiguousarray(packet.image).data
+        fields["exposure_us"] = None if packet.exposure_us is None else int(packet.exposure_us)
     elif isinstance(packet, EventBatch):
         fields = _event_columns(packet)
+    elif isinstance(packet, ImuBatch):
+        fields = {"samples": packet.samples.tobytes()}
     elif isinstance(packet, Trigger):
         fields = {"t_us": int(packet.t_us), "rising": bool(packet.rising)}
     elif isinstance(packet, Break):
@@ -35,7 +55,11 @@ def decode(kind: type, message: bytes) -> Recorded:
     if kind is Frame:
         shape = FrameFormat(fields["height"], fields["width"], fields["channels"]).shape
         image = np.frombuffer(fields["pixels"], np.uint8).reshape(shape)
-        return Frame(image.copy(), int(fields["t_us"]), degraded=fields["degraded"] and str(fields["degraded"]))
+        degraded = fields["degraded"] and str(fields["degraded"])
+        exposure_us = fields.get("exposure_us")  # earlier recordings have none
+        return Frame(image.copy(), int(fields["t_us"]), degraded=degraded, exposure_us=exposure_us and int(exposure_us))
+    if kind is ImuBatch:
+        return ImuBatch(np.frombuffer(fields["samples"], IMU_DTYPE).copy())
     if kind is EventBatch:
         t_us = np.frombuffer(fields["steps_us"], f"<i{fields['step_bytes']}").cumsum(dtype=np.int64)
         x, y = np.frombuffer(fields["x"], "<u2"), np.frombuffer(fields["y"], "<u2")

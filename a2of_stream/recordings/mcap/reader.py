@@ -13,7 +13,8 @@ from mcap.stream_reader import StreamReader, breakup_chunk
 from zstandard import ZstdError
 
 from a2of_stream.errors import InputError
-from a2of_stream.packets import Break, EventBatch, EventLoss, Frame, Trigger
+from a2of_stream.geometry.camera_info import CameraInfo
+from a2of_stream.packets import Break, EventBatch, EventLoss, Frame, ImuBatch, Trigger
 from a2of_stream.recordings.contents import (
     Contents,
     Damaged,
@@ -36,13 +37,16 @@ def read(path: Path, reading: Reading) -> Contents:
             raise InputError(f"{path} has format version {stored['version']}, and this release reads {FORMAT_VERSION}")
         size = checked_size(int(stored["sensor_height"]), int(stored["sensor_width"]), path)
         settings = dict(json.loads(stored["settings"]))
+        intrinsics = json.loads(stored.get("camera_info", "null"))  # earlier recordings have none
+        camera_info = CameraInfo.from_dict(dict(intrinsics)) if intrinsics else None
         reading.details["recorded by"] = stored["software"]
     degraded: dict[int, str] = {}  # by stored time, for the frames that have been read
-    events = EventTrack(partial(_packets, path, EventBatch, EventLoss, Trigger), size, has_triggers=True)
+    events = EventTrack(partial(_packets, path, EventBatch, EventLoss, Trigger, ImuBatch), size, has_triggers=True)
     camera = settings.get("camera")
     davis_alone = isinstance(camera, dict) and camera.get("kind") == "davis" and not settings.get("events")
     metadata = {"settings": settings, "degraded": degraded}
-    return Contents(FrameTrack(partial(_frames, path, degraded)), events, metadata, one_clock=davis_alone)
+    frames = FrameTrack(partial(_frames, path, degraded))
+    return Contents(frames, events, metadata, one_clock=davis_alone, camera_info=lambda _: camera_info)
 
 
 def _records(path: Path) -> Iterator[object]:
@@ -72,4 +76,4 @@ def _frames(path: Path, degraded: dict[int, str]) -> Iterator[StoredFrame | Brea
     for packet in _packets(path, Frame, Break):
         if isinstance(packet, Frame) and packet.degraded:
             degraded[packet.t_us] = packet.degraded
-        yield packet if isinstance(packet, Break) else StoredFrame(packet.t_us, packet.image.view)
+        yield packet if isinstance(packet, Break) else StoredFrame(packet.t_us, packet.image.view, packet.exposure_us)

@@ -18,7 +18,8 @@ from a2of_stream import __version__
 from a2of_stream.common.outputs import OutputKind, check_output
 from a2of_stream.common.redaction import redact
 from a2of_stream.errors import InputError, ProductError
-from a2of_stream.packets import Break, EventBatch, EventLoss, Frame, Packet, Trigger, no_events
+from a2of_stream.geometry.camera_info import CameraInfo
+from a2of_stream.packets import Break, EventBatch, EventLoss, Frame, ImuBatch, Packet, Trigger, no_events
 from a2of_stream.recordings.mcap.messages import FORMAT_VERSION, PROFILE, TOPICS, Recorded, encode
 
 MAX_BACKLOG_BYTES = 1 << 29  # a second of 30 million events
@@ -26,6 +27,9 @@ EVENTS_SHARE = 0.8  # of the backlog; the rest is kept for frames, which go last
 PACKET_BYTES = 512  # what any packet weighs, so that the smallest are bounded too
 FLUSH_S = 0.25
 FRAMES_LOST = "frames lost in recording"
+IMU_SAMPLES = "IMU samples"
+# With its length, as the header has it: the name alone also stands in the bags that `replay` writes.
+_SIGNATURE = len(PROFILE).to_bytes(4, "little") + PROFILE.encode()
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 log = logging.getLogger(__name__)
@@ -38,7 +42,12 @@ class Recorder:
     """
 
     def __init__(
-        self, path: Path, sensor_size: tuple[int, int], settings: dict[str, Any], overwrite: bool = False
+        self,
+        path: Path,
+        sensor_size: tuple[int, int],
+        settings: dict[str, Any],
+        overwrite: bool = False,
+        camera_info: CameraInfo | None = None,
     ) -> None:
         self.path = path
         self.written: Counter[str] = Counter()
@@ -50,6 +59,7 @@ class Recorder:
             "sensor_height": str(sensor_size[0]),
             "sensor_width": str(sensor_size[1]),
             "settings": json.dumps(_redacted(settings)),
+            "camera_info": json.dumps(camera_info and camera_info.as_dict()),
         }
         self._queue: queue.SimpleQueue[tuple[Recorded, int] | None] = queue.SimpleQueue()
         self._bytes_in = self._bytes_out = 0  # each has one writer, so neither needs a lock
@@ -142,7 +152,7 @@ class Recorder:
 def check_new(path: Path, overwrite: bool = False, inputs: Sequence[Path] = ()) -> None:
     """Lets a command refuse before it opens any camera."""
     cure = "choose another name, or put {time} into it for a new file at each start"
-    check_output(path, OutputKind("an a2of-stream recording", [".mcap"], PROFILE.encode()), overwrite, inputs, cure)
+    check_output(path, OutputKind("an a2of-stream recording", [".mcap"], _SIGNATURE), overwrite, inputs, cure)
 
 
 def dated(path: Path) -> Path:
@@ -171,12 +181,16 @@ def _tally(packet: Recorded) -> tuple[str, int]:
         return "frames", int(isinstance(packet, Frame))
     if isinstance(packet, Trigger):
         return "triggers", 1
+    if isinstance(packet, ImuBatch):
+        return IMU_SAMPLES, len(packet.samples)
     return "events", len(packet.events) if isinstance(packet, EventBatch) else 0
 
 
 def _weight(packet: Recorded) -> int:
     if isinstance(packet, Frame):
         return PACKET_BYTES + packet.image.nbytes
+    if isinstance(packet, ImuBatch):
+        return PACKET_BYTES + packet.samples.nbytes
     return PACKET_BYTES + (packet.events.nbytes if isinstance(packet, EventBatch) else 0)
 
 

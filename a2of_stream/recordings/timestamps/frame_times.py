@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -26,7 +26,7 @@ from a2of_stream.recordings.inference import UNIT_NAMES, stamp_unit
 from a2of_stream.recordings.normalise import US_PER, to_us
 from a2of_stream.recordings.options import Unit
 from a2of_stream.recordings.timestamps.numbering import MAX_JITTER, file_number, regular_positions, sequence_positions
-from a2of_stream.recordings.timestamps.pulses import exposure_middles, fill_gaps, read_edges
+from a2of_stream.recordings.timestamps.pulses import exposure_middles, exposures_us, fill_gaps, read_edges
 from a2of_stream.recordings.timestamps.stamps import read_stamps
 
 BOUNDARIES_AT_EACH_END = 5
@@ -43,7 +43,8 @@ def timed(track: FrameTrack, events: EventTrack | None, path: Path, reading: Rea
     assert track.untimed and track.count is not None
     if not track.count:
         return FrameTrack(lambda: iter(()), 0)
-    times = dict(sorted(_Timing(track.count, track.untimed, events, path, reading).times().items()))
+    timing = _Timing(track.count, track.untimed, events, path, reading)
+    times = dict(sorted(timing.times().items()))
     all_us = np.array(list(times.values()), np.int64)
     if (np.diff(all_us) < 0).any():
         raise InputError(f"{path}: in the order of their names, the images' times do not rise")
@@ -53,7 +54,8 @@ def timed(track: FrameTrack, events: EventTrack | None, path: Path, reading: Rea
     def frames() -> Iterator[StoredFrame | Break]:
         for frame in track.frames():
             if isinstance(frame, StoredFrame) and frame.t_us in times:
-                yield StoredFrame(times[frame.t_us], frame.load)
+                t_us = times[frame.t_us]
+                yield StoredFrame(t_us, frame.load, frame.exposure_us or timing.exposures_us.get(t_us))
 
     return FrameTrack(frames, len(rising_us), rising_us)
 
@@ -61,7 +63,7 @@ def timed(track: FrameTrack, events: EventTrack | None, path: Path, reading: Rea
 def _without_times(track: FrameTrack) -> FrameTrack:
     def frames() -> Iterator[StoredFrame]:
         stored = (frame for frame in track.frames() if isinstance(frame, StoredFrame))
-        return (StoredFrame(index, frame.load) for index, frame in enumerate(stored))
+        return (frame._replace(t_us=index) for index, frame in enumerate(stored))
 
     count, untimed = 0, Untimed(cut=True)
     with suppress(Damaged):
@@ -78,6 +80,7 @@ class _Timing:
     events: EventTrack | None
     path: Path
     reading: Reading
+    exposures_us: dict[int, int] = field(default_factory=dict)  # by time, where the times' source tells them too
 
     @cached_property
     def _numbered(self) -> Array:
@@ -117,6 +120,8 @@ class _Timing:
         self.reading.inputs.append(file)
         stamps = read_stamps(file, options, self.events)
         self.reading.details["frame times"] = f"from {file.name}, in {UNIT_NAMES[stamps.unit]}"
+        if stamps.exposures_us is not None:
+            self.exposures_us = dict(zip(stamps.times_us.tolist(), stamps.exposures_us.tolist()))
         listed = dict(zip(stamps.names or (), stamps.times_us.tolist()))
         if times := {index: listed[name] for index, name in enumerate(self.untimed.names) if name in listed}:
             if len(times) < max(self.count, len(stamps.times_us)):
@@ -140,6 +145,7 @@ class _Timing:
         self.reading.details["frame times"] = "from the triggers"
         captured = int(self._captured[-1]) + 1
         times_us = exposure_middles(edges, (self.count, captured), file, self.reading)
+        self.exposures_us = exposures_us(edges, times_us)
         if len(times_us) != self.count:
             for count in captured, self.count:
                 if len(times_us) < count and (filled_us := fill_gaps(times_us, count)) is not None:

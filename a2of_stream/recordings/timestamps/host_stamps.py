@@ -11,7 +11,7 @@ import numpy as np
 from a2of_stream.errors import InputError
 from a2of_stream.packets import Break
 from a2of_stream.recordings.contents import Array, Damaged, EventTrack, FrameTrack, Reading, StoredFrame
-from a2of_stream.recordings.timestamps.pulses import exposure_middles, read_edges
+from a2of_stream.recordings.timestamps.pulses import exposure_middles, exposures_us, read_edges
 
 MAX_PERIOD_ERROR = 0.05  # between the frames and the pulses
 MAX_JITTER = 0.3  # of the host's stamps, in frame periods
@@ -25,7 +25,8 @@ def on_trigger_pulses(track: FrameTrack, events: EventTrack, path: Path, reading
         return track
 
     @cache
-    def corrections() -> dict[int, int]:
+    def corrections() -> dict[int, tuple[int, int | None]]:
+        """By the host's stamp: the exact time, and the exposure."""
         host_us = _times_us(track)
         with suppress(InputError):  # pulses that need a flag to be read
             edges, _ = read_edges(events, path, reading)
@@ -33,7 +34,8 @@ def on_trigger_pulses(track: FrameTrack, events: EventTrack, path: Path, reading
                 pulses_us = exposure_middles(edges, (len(host_us),), path, reading)
                 if (exact_us := matched_times(host_us, pulses_us)) is not None:
                     reading.details["frame times"] = "from the triggers"
-                    return dict(zip(host_us.tolist(), exact_us.tolist()))
+                    widths_us = exposures_us(edges, pulses_us)
+                    return dict(zip(host_us.tolist(), ((t_us, widths_us.get(t_us)) for t_us in exact_us.tolist())))
         reading.note(
             f"{path}: no trigger pulses fit the frames, so they are put on the sensor's clock by when they reached "
             "the host, and are late by the camera's latency"
@@ -43,7 +45,8 @@ def on_trigger_pulses(track: FrameTrack, events: EventTrack, path: Path, reading
     def frames() -> Iterator[StoredFrame | Break]:
         for frame in track.frames():
             if isinstance(frame, StoredFrame):
-                frame = frame._replace(t_us=corrections().get(frame.t_us, frame.t_us))
+                t_us, exposure_us = corrections().get(frame.t_us, (frame.t_us, None))
+                frame = StoredFrame(t_us, frame.load, frame.exposure_us or exposure_us)
             yield frame
 
     return replace(track, frames=frames)

@@ -65,6 +65,15 @@ def exposure_middles(edges: Edges, frame_counts: tuple[int, ...], path: Path, re
     return middles_us
 
 
+def exposures_us(edges: Edges, middles_us: Array) -> dict[int, int]:
+    """The width of the pulse around each middle, where both of its edges were recorded."""
+    t_us, rising, _ = edges
+    end = np.searchsorted(t_us, middles_us, "right").clip(0, len(t_us) - 1)
+    start = (end - 1).clip(0)
+    whole = (rising[start] != rising[end]) & ((t_us[start] + t_us[end]) // 2 == middles_us)
+    return dict(zip(middles_us[whole].tolist(), (t_us[end] - t_us[start])[whole].tolist()))
+
+
 def _starts_rising(edges: Edges, frame_counts: tuple[int, ...], path: Path, reading: Reading) -> bool:
     """An EVK4 inverts its input, and a camera may invert its output, so the file has to tell."""
     if reading.options.trigger_edge:

@@ -24,6 +24,7 @@ class Stamps(NamedTuple):
     times_us: Array
     unit: Unit
     names: list[str] | None  # of the images, if the file lists them
+    exposures_us: Array | None  # if it has each exposure's start and end
 
 
 def read_stamps(path: Path, options: RecordingOptions, events: EventTrack | None) -> Stamps:
@@ -32,13 +33,14 @@ def read_stamps(path: Path, options: RecordingOptions, events: EventTrack | None
     if path.stat().st_size > MAX_STAMP_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_STAMP_BYTES >> 20} MiB for a stamp file")
     rows: list[list[str]] = []
+    exposures = None
     if path.suffix.lower() == ".npy":
         with damage(path, Exception):
             stamps = np.array(np.load(path, mmap_mode="r"), np.float64).reshape(-1)
         line_numbers, heading = list(range(1, len(stamps) + 1)), ""
     else:
         rows, line_numbers, header = _rows(path)
-        stamps, heading = _time_column(rows, header, options.stamp_column, path)
+        stamps, heading, exposures = _time_column(rows, header, options.stamp_column, path)
     if not len(stamps) or not np.isfinite(stamps).all():
         raise InputError(f"{path} holds no times, or one that is not a number")
     if len(back := np.flatnonzero(np.diff(stamps) < 0)):
@@ -53,7 +55,7 @@ def read_stamps(path: Path, options: RecordingOptions, events: EventTrack | None
             unit = "us"  # of a camera that takes thousands of frames a second
     files = [column for column in zip(*rows) if Path(column[0]).suffix.lower() in IMAGE_SUFFIXES]
     names = [re.split(r"[/\\]", file)[-1] for file in files[0]] if files else None
-    return Stamps(to_us(stamps, unit, path), unit, names)
+    return Stamps(to_us(stamps, unit, path), unit, names, None if exposures is None else to_us(exposures, unit, path))
 
 
 def _events_last_about(events: EventTrack, span_us: float) -> bool:
@@ -112,7 +114,10 @@ def _means_time(name: str) -> bool:
     return any(named_column(word) == "t" for word in words(name[:200]))
 
 
-def _time_column(rows: list[list[str]], header: list[str], wanted: int | None, path: Path) -> tuple[Array, str]:
+def _time_column(
+    rows: list[list[str]], header: list[str], wanted: int | None, path: Path
+) -> tuple[Array, str, Array | None]:
+    """The times, their heading, and the exposures if there are any."""
     numbers = {
         index: np.array([text.number(field) for field in column])
         for index, column in enumerate(zip(*rows))
@@ -121,7 +126,7 @@ def _time_column(rows: list[list[str]], header: list[str], wanted: int | None, p
     if wanted:
         if wanted - 1 not in numbers:
             raise InputError(f"column {wanted} of {path} holds no numbers (--stamp-column)")
-        return numbers[wanted - 1], header[wanted - 1]
+        return numbers[wanted - 1], header[wanted - 1], None
     found = [index for index in numbers if _means_time(header[index])] or list(numbers)
     if len(found) > 1:  # a frame's index counts in small whole steps, and an exposure or a gain does not rise
         steps = {index: np.diff(numbers[index]) for index in found}
@@ -130,7 +135,7 @@ def _time_column(rows: list[list[str]], header: list[str], wanted: int | None, p
     if len(found) == 2:
         start, end = (numbers[index] for index in found)
         if (start <= end).all() and (end[:-1] <= start[1:]).all():  # of each exposure
-            return (start + end) / 2, header[found[0]]
+            return (start + end) / 2, header[found[0]], end - start
     if len(found) != 1:
         raise InputError(f"{path} has {len(header)} columns: give the one that holds the times with --stamp-column")
-    return numbers[found[0]], header[found[0]]
+    return numbers[found[0]], header[found[0]], None

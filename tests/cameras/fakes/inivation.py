@@ -38,6 +38,12 @@ def tick_events(tick):
     return [(t_us + 100 * step, 5 + step, 7, True) for step in range(3)] + [lone]
 
 
+def tick_imu(tick):
+    """A sample a millisecond, in the library's units: (t, °C, acceleration in g, angular velocity in °/s)."""
+    times_us = START_US + tick * TICK_US + np.array([0, 1000])
+    return [(t_us, 28.5, 0.03125, -1.0, 0.25, 90.0, -0.5, float(tick)) for t_us in times_us.tolist()]
+
+
 def stand_in(plug, *, colour=False, still=False, model="DAVIS346", reset_at_tick=None, ignores=()):
     """A class to put in the place of `dv.io.camera.DAVIS`, or of `DVXplorer` if that is the model."""
     plug, real = Path(plug), REAL_DVXPLORER if model == "DVXplorer" else REAL
@@ -138,7 +144,8 @@ def _serve(plug, frames_running, in_colour, edges, still, reset_at_tick):
             for event_us, *pixel in tick_events(tick):
                 store.push_back(event_us - back_us, *pixel)
             events.writeEvents(store)
-        imu.writeImu(dv.IMUPacket.ImuVector([dv.IMU(t_us + 1000, *[0.0] * 10)]))
+        readings = [dv.IMU(imu_us - back_us, *values, 0, 0, 0) for imu_us, *values in tick_imu(tick)]  # no magnetometer
+        imu.writeImu(dv.IMUPacket.ImuVector(readings))
         index, phase_us = divmod(tick * TICK_US, INTERVAL_US)
         kinds = []
         if phase_us == 12_000 and frames_running:  # a frame comes when its readout ends
