@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from a2of_stream.config import Processing
 from a2of_stream.packets import EventBatch, Frame, FrameFormat, Packet, Sink, Status, host_now_us
@@ -12,6 +12,7 @@ from a2of_stream.pipeline.outbox import Outbox
 from a2of_stream.pipeline.pairing import Pair, Pairing
 from a2of_stream.pipeline.policy import Policy, Timing
 from a2of_stream.pipeline.schedule import schedule_for
+from a2of_stream.pipeline.sensor_feed import SensorFeed
 from a2of_stream.pipeline.statistics import STATUS_S, Statistics
 
 if TYPE_CHECKING:
@@ -26,10 +27,12 @@ class Pipeline:
         self._schedule, self._burst = schedule_for(settings), settings.frames_per_pair or 1
         self._statistics = Statistics()
         self._outbox = Outbox(sinks, self._statistics, policy.unix_us, self._engine_failed)
+        self._sensor_feed = SensorFeed(sinks, engine, policy.unix_us)
 
     def run(self, arrivals: Iterable[Sequence[Packet]]) -> Status:
         """Each arrival is what has come since the last. Returns the final status, which the sinks get in any case."""
         try:
+            self._report_camera_info()
             for packets in arrivals:
                 for packet in packets:
                     self._receive(packet)
@@ -40,6 +43,7 @@ class Pipeline:
                     self._process(pair, overtaken=self._pairing.backlog > 0)
                 if self._statistics.age_s >= STATUS_S:
                     self._report()
+            self._sensor_feed.flush()
             self._outbox.deliver()
         finally:
             status = self._report(ended=True)
@@ -48,6 +52,7 @@ class Pipeline:
     def _process(self, pair: Pair, overtaken: bool) -> None:
         policy, outbox, totals = self._policy, self._outbox, self._statistics.totals
         started_us, sinks_us, made_before = host_now_us(), outbox.sinks_us, totals["new"]
+        self._sensor_feed.flush()
         wanted = policy.wanted(pair, self._schedule)
         for batch in self._batches(pair, overtaken):
             outbox.put_batch(batch, pair.degraded)
@@ -74,8 +79,10 @@ class Pipeline:
             self._statistics.totals["captured"] += 1
             if engine.follow(FrameFormat.of(packet.image)):
                 self._pairing.change_geometry(engine.geometry)
+                self._report_camera_info()
             packet = replace(packet, image=engine.geometry.frame(packet.image)) if engine.geometry else packet
         self._pairing.push(packet)
+        self._sensor_feed.push(packet)
         if isinstance(packet, EventBatch):
             self._statistics.totals["events"] += len(packet.events)
             try:
@@ -118,13 +125,22 @@ class Pipeline:
         if pair.degraded:
             losses[f"pairs with {pair.degraded}"] += 1
 
+    def _report_camera_info(self) -> None:
+        if self._camera_info:
+            self._report()
+
+    @property
+    def _camera_info(self) -> dict[str, Any] | None:
+        geometry = self._engine.geometry
+        return geometry.camera_info.as_dict() if geometry and geometry.camera_info else None
+
     def _report(self, ended: bool = False) -> Status:
         maker, more = self._engine.maker, self._policy.status()
         losses = self._statistics.losses + Counter({"engine errors": self._engine.errors})
         losses = sum((sink.losses() for sink in self._sinks), losses + more.pop("losses", Counter()))
         state = "ended" if ended else self._policy.state if maker else "no engine"
         status = {"state": state, "backend": maker and maker.name, "burst": self._burst, "losses": dict(losses)}
-        status |= self._statistics.report() | more
+        status |= {"camera_info": self._camera_info} | self._statistics.report() | more
         for sink in self._sinks:
             sink.report(status)
         return status

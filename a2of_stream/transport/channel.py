@@ -13,7 +13,7 @@ import zmq
 
 from a2of_stream.common.interrupts import uninterrupted
 from a2of_stream.transport import endpoints, keys
-from a2of_stream.transport.protocol import TOPICS
+from a2of_stream.transport.protocol import STATUS, TOPICS
 
 MAX_INCOMING_BYTES = 4096  # only handshakes and subscriptions come in
 _MAX_SUBSCRIPTIONS_A_CALL = 256
@@ -26,6 +26,7 @@ class Channel:
     def __init__(
         self, endpoint: str, mark: int, lossless: bool, secret_key: Path | None, allowed_clients: list[Path]
     ) -> None:
+        self.status_subscriptions = 0  # so far, as `topics` has seen them
         self._prefixes: set[bytes] = set()
         self._topics: frozenset[bytes] = frozenset()
         self._connections: set[int] = set()
@@ -91,6 +92,7 @@ class Channel:
             self._prefixes.discard(prefix)
         elif kind == b"\x01" and any(topic.startswith(prefix) for topic in TOPICS):
             self._prefixes.add(prefix)
+            self.status_subscriptions += STATUS.startswith(prefix)
             with contextlib.suppress(zmq.ZMQError):
                 self._connections.add(int(message.get(zmq.SRCFD)))
         self._topics = frozenset(topic for topic in TOPICS if topic.startswith(tuple(self._prefixes)))

@@ -7,10 +7,11 @@ from typing import Any
 import msgpack
 import numpy as np
 
+from a2of_stream.geometry.camera_info import CameraInfo
 from a2of_stream.packets import MAX_SIDE_PX, Flow, Image
 
 VERSION = 1
-RAW, JPEG, FLOW, STATUS = TOPICS = b"frame/raw", b"frame/jpeg", b"flow", b"status"
+RAW, JPEG, FLOW, STATUS, EVENTS, IMU = TOPICS = b"frame/raw", b"frame/jpeg", b"flow", b"status", b"events", b"imu"
 FLOW_CHANNELS = ["x_to_first", "y_to_first", "x_to_second", "y_to_second"]
 MAX_HEADER_BYTES = 1 << 16
 MAX_PAYLOAD_BYTES = 1 << 28
@@ -28,6 +29,7 @@ _FRAME_FIELDS: dict[str, Any] = {
     "height": int,
     "encoding": str,
     "degraded": str | None,
+    "exposure_us": int | None,
 }
 _PIXEL_SHAPES = {"mono8": (), "rgb8": (3,)}
 
@@ -55,8 +57,10 @@ class ReceivedFrame:
     height: int
     encoding: str
     degraded: str | None
+    exposure_us: int | None
     payload: memoryview = field(repr=False)
     flow: Flow | None = field(default=None, repr=False)
+    camera_info: CameraInfo | None = field(default=None, repr=False)  # from the status
     _image: Image | None = field(default=None, repr=False)
 
     @property
@@ -72,7 +76,8 @@ class ReceivedFrame:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A memoryview cannot go through a multiprocessing queue."""
-        return ReceivedFrame, (*(getattr(self, name) for name in _FRAME_FIELDS), bytearray(self.payload), self.flow)
+        header = (getattr(self, name) for name in _FRAME_FIELDS)
+        return ReceivedFrame, (*header, bytearray(self.payload), self.flow, self.camera_info)
 
 
 def pack_header(header: Header) -> bytes:
@@ -114,6 +119,15 @@ def read_flow(header: Header, payload: memoryview) -> Flow:
     if len(payload) != 2 * shape[0] * shape[1] * shape[2]:
         raise MalformedMessage("the payload is not of the size in the header")
     return np.frombuffer(payload, "<f2").reshape(shape)
+
+
+def read_camera_info(status: Header) -> CameraInfo | None:
+    if status.get("camera_info") is None:
+        return None
+    try:
+        return CameraInfo.from_dict(dict(status["camera_info"]))
+    except (ValueError, TypeError) as error:
+        raise MalformedMessage(f"the status's camera_info is malformed: {error}") from error
 
 
 def encode_jpeg(image: Image, quality: int) -> np.ndarray:

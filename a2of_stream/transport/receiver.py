@@ -1,4 +1,4 @@
-"""The thread behind a Subscriber. It takes frames, flow and status, and sends only its subscriptions."""
+"""The thread behind a Subscriber. It takes the topics that were asked for, and sends only its subscriptions."""
 
 import contextlib
 import threading
@@ -9,10 +9,12 @@ import zmq
 from zmq.utils.monitor import recv_monitor_message
 
 from a2of_stream.errors import InputError, ProductError
+from a2of_stream.geometry.camera_info import CameraInfo
 from a2of_stream.packets import Flow
 from a2of_stream.transport import keys, protocol
 from a2of_stream.transport.inbox import Inbox
-from a2of_stream.transport.protocol import FLOW, STATUS, Header, MalformedMessage
+from a2of_stream.transport.protocol import EVENTS, FLOW, IMU, STATUS, Header, MalformedMessage
+from a2of_stream.transport.sensor_inbox import SensorInbox
 
 _TICK_S = 0.05
 _GIVEN_UP_S = 0.3
@@ -76,15 +78,18 @@ class Receiver:
         frame_topic: bytes,
         inbox: Inbox,
         follow: bool,
-        flow: bool,
+        extra_topics: frozenset[bytes],
         server_key: Path | None,
         secret_key: Path | None,
     ) -> None:
         self.status: Header | None = None
         self.lost = self.malformed = self.restarts = 0
-        self.wants_flow = self._has_flow = flow
+        self.extra_topics = self._subscribed = extra_topics  # any thread may replace them
+        self.sensors = SensorInbox()
+        self.camera_info: CameraInfo | None = None
         self._endpoint, self._frame_topic, self._inbox, self._follow = endpoint, frame_topic, inbox, follow
         self._stream: str | None = None
+        self._camera_info_stream: str | None = None
         self._next_seq: int | None = None
         self._flows: dict[tuple[str, int], Flow] = {}
         self._ending: Header | None = None
@@ -92,7 +97,7 @@ class Receiver:
         self._stop = threading.Event()
         self._context = zmq.Context()
         try:
-            topics = [frame_topic, STATUS] + [FLOW] * flow
+            topics = [*extra_topics, STATUS, frame_topic]
             self._statuses = Connection(self._context, endpoint, [STATUS], server_key, secret_key)
             self._frames = Connection(self._context, endpoint, topics, server_key, secret_key)
         except BaseException:
@@ -149,9 +154,11 @@ class Receiver:
             since_s, reason = self._other_version
             if time.monotonic() - since_s > _OTHER_VERSION_S:
                 raise ProductError(f"cannot read the stream at {self._endpoint}: {reason}")
-        if self.wants_flow != self._has_flow:
-            self._has_flow = not self._has_flow
-            self._frames.socket.set(zmq.SUBSCRIBE if self._has_flow else zmq.UNSUBSCRIBE, FLOW)
+        wanted = self.extra_topics
+        for topic in wanted ^ self._subscribed:
+            self._frames.socket.set(zmq.SUBSCRIBE if topic in wanted else zmq.UNSUBSCRIBE, topic)
+            self.sensors.forget_sequence(topic)
+        self._subscribed = wanted
 
     def _read(self, parts: list[zmq.Frame], in_order: bool) -> bool:
         """Whether this message is the last."""
@@ -167,6 +174,8 @@ class Receiver:
                 self._flows[header["stream"], header["seq"]] = flow
                 if len(self._flows) > self._inbox.capacity:
                     del self._flows[next(iter(self._flows))]
+            elif topic in (EVENTS, IMU):
+                self.sensors.put(topic, header, payload)
             elif topic == self._frame_topic:
                 self._read_frame(protocol.read_frame(header, payload))
         except MalformedMessage as error:
@@ -182,9 +191,16 @@ class Receiver:
         self._count_losses_before(frame.seq)
         self._next_seq = frame.seq + 1
         frame.flow = self._flows.pop((frame.stream, frame.seq), None)
+        if self._camera_info_fits(frame):
+            frame.camera_info = self.camera_info
         self._inbox.put(frame)
 
+    def _camera_info_fits(self, frame: protocol.ReceivedFrame) -> bool:
+        info = self.camera_info
+        return bool(info and self._camera_info_stream == frame.stream and info.size == (frame.height, frame.width))
+
     def _read_status(self, status: Header, in_order: bool) -> bool:
+        self.camera_info, self._camera_info_stream = protocol.read_camera_info(status), status["stream"]
         if not in_order or self.status is None:
             self.status = status
         if isinstance(burst := status.get("burst"), int):

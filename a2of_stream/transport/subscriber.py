@@ -10,6 +10,8 @@ from typing import Any
 from typing_extensions import Self
 
 from a2of_stream.errors import InputError
+from a2of_stream.geometry.camera_info import CameraInfo
+from a2of_stream.packets import Events, ImuSamples
 from a2of_stream.transport import protocol
 from a2of_stream.transport.endpoints import DEFAULT_ENDPOINT, check_endpoint
 from a2of_stream.transport.inbox import Inbox
@@ -31,6 +33,7 @@ class Subscriber:
     jpeg: receive JPEGs, which suit a network, in place of exact pixels.
     decode: if false, a JPEG stays in `frame.payload` until `frame.image` is used.
     flow: also receive `frame.flow` with each interpolated frame.
+    events, imu: also receive these, for `take_events` and `take_imu`.
     server_key, secret_key: the publisher's `.key` file and this client's `.key_secret` file.
     """
 
@@ -45,6 +48,8 @@ class Subscriber:
         jpeg: bool = False,
         decode: bool = True,
         flow: bool = False,
+        events: bool = False,
+        imu: bool = False,
         server_key: str | Path | None = None,
         secret_key: str | Path | None = None,
     ) -> None:
@@ -57,7 +62,9 @@ class Subscriber:
         self._inbox = Inbox(newest, pace)
         server, secret = (None if key is None else Path(key) for key in (server_key, secret_key))
         topic = protocol.JPEG if jpeg else protocol.RAW
-        self._receiver = Receiver(self.endpoint, topic, self._inbox, follow, flow, server, secret)
+        extras = {protocol.FLOW: flow, protocol.EVENTS: events, protocol.IMU: imu}
+        extra_topics = frozenset(extra for extra, wanted in extras.items() if wanted)
+        self._receiver = Receiver(self.endpoint, topic, self._inbox, follow, extra_topics, server, secret)
         # A subscriber that was dropped by `break` must not hold a replay up.
         self._close = weakref.finalize(self, self._receiver.close)
 
@@ -67,9 +74,19 @@ class Subscriber:
         return self._receiver.status
 
     @property
+    def camera_info(self) -> CameraInfo | None:
+        """The intrinsics in the newest status. Each frame has its own as `frame.camera_info`."""
+        return self._receiver.camera_info
+
+    @property
     def lost(self) -> int:
         """Frames that were published since the first one received, and did not arrive."""
         return self._receiver.lost
+
+    @property
+    def lost_batches(self) -> dict[str, int]:
+        """Of `events` and of `imu`: those that did not arrive, and those that were left untaken for too long."""
+        return self._receiver.sensors.lost_batches()
 
     @property
     def skipped(self) -> int:
@@ -85,7 +102,21 @@ class Subscriber:
         return self._receiver.restarts
 
     def set_flow(self, wanted: bool) -> None:
-        self._receiver.wants_flow = wanted
+        self._set_topic(protocol.FLOW, wanted)
+
+    def set_events(self, wanted: bool) -> None:
+        self._set_topic(protocol.EVENTS, wanted)
+
+    def take_events(self, until_us: float = math.inf) -> Events:
+        """The events that have come and were not taken yet, up to a time such as `frame.t_us`. It does not wait.
+
+        Their fields are `t_us`, `x` and `y` in the frames' pixels, and `on`.
+        """
+        return self._take_records(protocol.EVENTS, until_us)
+
+    def take_imu(self, until_us: float = math.inf) -> ImuSamples:
+        """As `take_events`. The fields are `t_us`, `acceleration_m_s2` and `angular_velocity_rad_s`."""
+        return self._take_records(protocol.IMU, until_us)
 
     def receive(self, timeout_s: float | None = None) -> ReceivedFrame:
         """The next frame. Raises `EOFError` when the stream has ended."""
@@ -161,6 +192,15 @@ class Subscriber:
 
     async def __aexit__(self, *exception: object) -> None:
         self.close()
+
+    def _set_topic(self, topic: bytes, wanted: bool) -> None:
+        topics = self._receiver.extra_topics
+        self._receiver.extra_topics = topics | {topic} if wanted else topics - {topic}
+
+    def _take_records(self, topic: bytes, until_us: float) -> Events | ImuSamples:
+        if topic not in self._receiver.extra_topics:
+            raise InputError(f"this subscriber does not receive {topic.decode()}: pass {topic.decode()}=True")
+        return self._receiver.sensors.take(topic, until_us)
 
     def _accept(self, frame: ReceivedFrame) -> bool:
         """Decoding here, and not on arrival, spends nothing on the frames that are skipped."""

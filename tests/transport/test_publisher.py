@@ -64,6 +64,7 @@ def test_the_wire_holds_what_was_written(publish, plain, numbered):
         "height": 6,
         "encoding": "rgb8",
         "degraded": "events missing",
+        "exposure_us": None,
     }
     assert (flow_header["shape"], flow_header["seq"], flow_bytes) == ([6, 8, 4], 0, flow.tobytes())
     assert (jpeg_header["encoding"], jpeg[:2]) == ("jpeg", b"\xff\xd8")
