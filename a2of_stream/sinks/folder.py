@@ -1,4 +1,7 @@
-"""Frames as a folder: 000000.png, ... and timestamps.txt, with one integer of microseconds a line."""
+"""Frames as a folder: 000000.png, ... and timestamps.txt, with one integer of microseconds a line.
+
+captured.txt names the images that the camera took.
+"""
 
 import os
 import re
@@ -11,7 +14,8 @@ from a2of_stream.common.outputs import OutputKind
 from a2of_stream.errors import InputError
 from a2of_stream.packets import Frame, Image
 
-TIMESTAMPS = "timestamps.txt"
+TIMESTAMPS, CAPTURED = "timestamps.txt", "captured.txt"
+_CAPTURED_HEADING = "# The frames that the camera took. a2of-stream made the others."  # it also proves the file ours
 _IMAGE_NAME = re.compile(r"(\d{6}|[1-9]\d{6,})\.png", re.ASCII)
 # Data sets name their images as we do, so each of ours has a text chunk after its header to prove where it is from.
 _PNG_HEAD_BYTES = 33
@@ -23,13 +27,17 @@ class FolderEncoder:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._timestamps = (folder / TIMESTAMPS).open("w")
+        self._captured = [_CAPTURED_HEADING]
         self._count = 0
         self._threads = min(os.cpu_count() or 1, 16)
         self._pool = ThreadPoolExecutor(self._threads, "a2of-png")
         self._writing: deque[Future[None]] = deque()
 
     def write(self, frame: Frame) -> None:
-        self._writing.append(self._pool.submit(_write_png, self._folder / f"{self._count:06}.png", frame.image))
+        name = f"{self._count:06}.png"
+        self._writing.append(self._pool.submit(_write_png, self._folder / name, frame.image))
+        if not frame.interpolated:
+            self._captured.append(name)
         self._timestamps.write(f"{frame.t_us}\n")
         self._count += 1
         if len(self._writing) > self._threads:
@@ -39,6 +47,7 @@ class FolderEncoder:
         for writing in self._writing:
             writing.result()
         self._pool.shutdown()
+        (self._folder / CAPTURED).write_text("\n".join(self._captured) + "\n")
         self._timestamps.close()
 
     def abandon(self) -> None:
@@ -52,12 +61,17 @@ def earlier_output(folder: Path) -> list[Path]:
     for path in images:
         if not (path.is_file() and _is_marked(path)):
             raise _not_ours(path)
+    files = list(images)
+    if os.path.lexists(captured := folder / CAPTURED):
+        if not (captured.is_file() and _is_our_list(captured)):
+            raise _not_ours(captured)
+        files.append(captured)
     if not (timestamps := folder / TIMESTAMPS).exists():
-        return images
+        return files
     with timestamps.open("rb") as lines:
         if not (images and all(re.fullmatch(rb"-?\d+\s*", line) for line in lines)):
             raise _not_ours(timestamps)
-    return [timestamps, *images]
+    return [timestamps, *files]
 
 
 FOLDER = OutputKind("a folder", earlier_files=earlier_output)
@@ -66,6 +80,11 @@ FOLDER = OutputKind("a folder", earlier_files=earlier_output)
 def _is_marked(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(_PNG_HEAD_BYTES + len(_MARK)).endswith(_MARK)
+
+
+def _is_our_list(path: Path) -> bool:
+    heading, *names = path.read_text(errors="replace").splitlines() or [""]
+    return heading == _CAPTURED_HEADING and all(map(_IMAGE_NAME.fullmatch, names))
 
 
 def move_into(written: Path, folder: Path) -> None:

@@ -8,6 +8,7 @@ import pytest
 
 from a2of_stream.errors import InputError, ProductError
 from a2of_stream.packets import Frame
+from a2of_stream.recordings import open_recording
 from a2of_stream.sinks.files import open_output
 from a2of_stream.sinks.side_by_side import SideBySide
 
@@ -61,10 +62,20 @@ def test_an_animation_loops_at_the_frames_times(tmp_path, numbered):
 def test_a_folder_is_exact(tmp_path, numbered):
     frames = [numbered(0, (5, 7)), numbered(1, (5, 7, 3))]
     write(tmp_path / "take.2", frames, slowdown=8)
-    assert names(tmp_path / "take.2") == ["000000.png", "000001.png", "timestamps.txt"]
+    assert names(tmp_path / "take.2") == ["000000.png", "000001.png", "captured.txt", "timestamps.txt"]
     assert (tmp_path / "take.2/timestamps.txt").read_text() == "0\n5000\n"
     grey, colour = (cv2.imread(str(tmp_path / f"take.2/00000{number}.png"), -1) for number in (0, 1))
     assert np.array_equal(grey, frames[0].image) and np.array_equal(colour[..., ::-1], frames[1].image)
+
+
+def test_a_folder_names_its_captured_frames_and_still_opens_as_a_recording(tmp_path, numbered):
+    write(tmp_path, map(numbered, range(9)))
+    assert (tmp_path / "captured.txt").read_text().splitlines()[1:] == ["000000.png", "000004.png", "000008.png"]
+    assert [frame.t_us for frame in open_recording(tmp_path).frames()] == list(range(0, 45_000, 5000))
+    with (tmp_path / "captured.txt").open("a") as captured:
+        captured.write("my notes on these\n")
+    with pytest.raises(InputError, match=r"captured\.txt is not from an earlier output"):
+        open_output(tmp_path, overwrite=True)
 
 
 def test_overwriting_a_folder_removes_only_what_was_written(tmp_path, numbered):
@@ -74,9 +85,9 @@ def test_overwriting_a_folder_removes_only_what_was_written(tmp_path, numbered):
     with pytest.raises(InputError, match="--overwrite"):
         open_output(tmp_path)
     write(tmp_path, [numbered(9)], overwrite=True)
-    assert names(tmp_path) == ["000000.png", "cover.png", "notes.txt", "timestamps.txt"]
+    assert names(tmp_path) == ["000000.png", "captured.txt", "cover.png", "notes.txt", "timestamps.txt"]
     assert (tmp_path / "timestamps.txt").read_text() == "45000\n"
-    for name in ("000001.png", "timestamps.txt"):
+    for name in ("000001.png", "captured.txt", "timestamps.txt"):
         (tmp_path / name).write_text("0.5 mine")
         with pytest.raises(InputError, match=f"{name} is not from an earlier output"):
             open_output(tmp_path, overwrite=True)
