@@ -21,6 +21,7 @@ COMMANDS = {
     "calibrate": "find the map between an event sensor's pixels and a camera's",
     "keys": "make the keys that let a stream leave this machine",
     "view": "watch a running stream in a browser",
+    "ros": "republish a running stream in ROS 2",
     "doctor": "check this machine, a rig or a recording, and say what to do",
     "adapt": "fit the network to your own cameras",
 }

@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     rate = parser.add_mutually_exclusive_group()
     rate.add_argument("--factor", metavar="N", help="put N − 1 frames into each pair (default: 8)")
     rate.add_argument("--fps", metavar="R", help="make frames on an even grid of R a second")
-    parser.add_argument("--output", type=Path, metavar="PATH", help="a video (.mp4, .mkv), or a folder of PNG files")
+    parser.add_argument("--output", type=Path, metavar="PATH", help="a video (.mp4), a ROS 2 bag (.mcap) or a folder")
     parser.add_argument("--publish", metavar="ENDPOINT", help="send the frames by ZeroMQ, once someone subscribes")
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier output")
     parser.add_argument(

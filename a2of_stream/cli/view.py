@@ -1,20 +1,17 @@
 import argparse
 import contextlib
-from pathlib import Path
 
-from a2of_stream.transport.endpoints import DEFAULT_ENDPOINT
+from a2of_stream.cli.stream_options import add_stream_options
 from a2of_stream.viewer.server import open_viewer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_stream_options(parser)
     add = parser.add_argument
-    add("endpoint", nargs="?", default=DEFAULT_ENDPOINT, help="where the pipeline publishes (default: %(default)s)")
     add("--port", type=int, default=8080, help="the page's port; 0 takes a free one (default: %(default)s)")
     add("--host", default="127.0.0.1", help="the page's address (default: %(default)s)")
     add("--insecure", action="store_true", help="allow a --host that other machines can reach")
     add("--seconds", type=float, default=5, help="how much to keep for slow motion (default: %(default)s)")
-    add("--server-key", type=Path, metavar="FILE", help="the pipeline's .key file")
-    add("--secret-key", type=Path, metavar="FILE", help="this client's .key_secret file")
 
 
 def run(arguments: argparse.Namespace) -> None:

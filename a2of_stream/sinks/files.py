@@ -1,23 +1,25 @@
-"""Output to a video or a folder. It is written under a hidden name, and takes its own only when it is whole."""
+"""Output to a video, a bag or a folder. It is written under a hidden name, and takes its own only when it is whole."""
 
 import math
 import mimetypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from a2of_stream.common.interrupts import uninterrupted
 from a2of_stream.common.outputs import OutputKind, Unfinished, check_output
 from a2of_stream.common.worker import Worker
 from a2of_stream.errors import InputError, ProductError
-from a2of_stream.packets import Frame, Sink
+from a2of_stream.packets import Frame, ImuSamples, Sink, Status
 from a2of_stream.sinks import folder
+from a2of_stream.sinks.bag import BAG, BagEncoder
 from a2of_stream.sinks.video import FILE_FORMATS, VideoEncoder
+from a2of_stream.transport.protocol import read_camera_info
 
 MAX_SLOWDOWN = 100_000
 VIDEO = OutputKind("a video")
 _QUEUED_FRAMES = 32
 _RECORDING_SUFFIXES = {
-    ".mcap",
     ".bag",
     ".db3",
     ".aedat",
@@ -31,36 +33,41 @@ _RECORDING_SUFFIXES = {
     ".mat",
 }
 
+Encoder = TypeVar("Encoder", VideoEncoder, BagEncoder, folder.FolderEncoder)
+
 
 def open_output(
     path: Path | str, *, overwrite: bool = False, slowdown: float = 1.0, inputs: Sequence[Path] = ()
 ) -> Sink:
-    """A video if the suffix names one, else a folder. A video's times are the frames' times × `slowdown`."""
+    """A video or a bag if the suffix names one, else a folder. A video's times are the frames' times × `slowdown`."""
     if not (math.isfinite(slowdown) and 1 / MAX_SLOWDOWN <= slowdown <= MAX_SLOWDOWN):
         raise InputError(f"the slowdown must be between 1/{MAX_SLOWDOWN} and {MAX_SLOWDOWN}, and is {slowdown:g}")
     path = Path(path)
-    is_video = path.suffix.lower() in FILE_FORMATS
-    if not (is_video or path.expanduser().is_dir()) and _names_a_file(path):
-        raise InputError(f"cannot write {path.suffix} files: choose {', '.join(FILE_FORMATS)} or a folder")
-    return FileSink(check_output(path, VIDEO if is_video else folder.FOLDER, overwrite, inputs), overwrite, slowdown)
+    if video_format := FILE_FORMATS.get(path.suffix.lower()):
+        path = check_output(path, VIDEO, overwrite, inputs)
+        return FileSink(path, overwrite, lambda written: VideoEncoder(str(written), video_format, slowdown))
+    if path.suffix.lower() in BAG.suffixes:
+        return _BagSink(check_output(path, BAG, overwrite, inputs), overwrite, BagEncoder)
+    if not path.expanduser().is_dir() and _names_a_file(path):
+        suffixes = ", ".join([*FILE_FORMATS, *BAG.suffixes])
+        raise InputError(f"cannot write {path.suffix} files: choose {suffixes} or a folder")
+    path = check_output(path, folder.FOLDER, overwrite, inputs)
+    return FileSink(path, overwrite, folder.FolderEncoder, as_folder=True)
 
 
 def _names_a_file(path: Path) -> bool:
     return mimetypes.guess_type(path)[0] is not None or path.suffix.lower() in _RECORDING_SUFFIXES
 
 
-class FileSink(Sink):
-    def __init__(self, path: Path, overwrite: bool, slowdown: float) -> None:
+class FileSink(Sink, Generic[Encoder]):
+    def __init__(
+        self, path: Path, overwrite: bool, open_encoder: Callable[[Path], Encoder], as_folder: bool = False
+    ) -> None:
         self._path, self._overwrite = path, overwrite
         self._frames = 0
-        video_format = FILE_FORMATS.get(path.suffix.lower())
-        self._unfinished = Unfinished(path, as_folder=video_format is None)
+        self._unfinished = Unfinished(path, as_folder)
         self._written = self._unfinished.path
-        self._encoder: VideoEncoder | folder.FolderEncoder = (
-            VideoEncoder(str(self._written), video_format, slowdown)
-            if video_format
-            else folder.FolderEncoder(self._written)
-        )
+        self._encoder: Encoder = open_encoder(self._written)
         self._worker = Worker(self._encoder.write, "output", _QUEUED_FRAMES)
 
     def write(self, frame: Frame) -> None:
@@ -99,3 +106,11 @@ class FileSink(Sink):
 
     def _failure(self, error: Exception) -> ProductError:
         return ProductError(f"cannot write {self._path}: {getattr(error, 'strerror', None) or error}")
+
+
+class _BagSink(FileSink[BagEncoder]):
+    def write_imu(self, samples: ImuSamples, unix_offset_us: int) -> None:
+        self._encoder.imu.put(samples)
+
+    def report(self, status: Status) -> None:
+        self._encoder.camera_info = read_camera_info(status)

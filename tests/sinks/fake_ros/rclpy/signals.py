@@ -1,0 +1,3 @@
+from enum import Enum
+
+SignalHandlerOptions = Enum("SignalHandlerOptions", ["NO", "SIGINT", "SIGTERM", "ALL"])

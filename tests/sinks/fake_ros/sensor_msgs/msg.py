@@ -1,0 +1,10 @@
+class CameraInfo:
+    pass
+
+
+class Image:
+    pass
+
+
+class Imu:
+    pass
