@@ -104,7 +104,11 @@ class Pairing:
         if pair.sudden_change and not (check and check.explains(first, pair.second)):
             return Pair(None, pair.second, "scene cut")
         fault = check and check.fault(first, pair.second)
-        return replace(pair, degraded=pair.degraded if fault == NO_EVENTS and pair.degraded else fault, use_events=False) if fault else pair
+        return (
+            replace(pair, degraded=pair.degraded if fault == NO_EVENTS and pair.degraded else fault, use_events=False)
+            if fault
+            else pair
+        )
 
     def _push_frame(self, frame: Frame) -> None:
         last, cause, is_sudden = self._last, self._break, self._cuts.is_sudden_change(frame.image)
