@@ -35,6 +35,7 @@ class OpenVinoBackend(Backend):
         except ImportError as error:
             raise EngineError(str(error)) from error
         self._openvino, self._core = openvino, _only_core(openvino)
+        openvino.Type.f32.to_dtype()  # two lanes that make the first such call together deadlock on the GIL
         self.version = openvino.get_version()
         self.hardware = self._core.get_property("CPU", "FULL_DEVICE_NAME").strip()
         has_bfloat16 = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
