@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import socket
 import subprocess
 import time
@@ -14,7 +13,7 @@ from typing import Any
 from a2of_stream.cameras.source import SourceSettings
 from a2of_stream.capture.encoding import decode
 from a2of_stream.capture.ring import RingReader, new_memory
-from a2of_stream.common.child_process import start_module
+from a2of_stream.common.child_process import describe_exit, start_module
 from a2of_stream.packets import EventLoss, Packet, host_now_us
 
 OPEN_TIMEOUT_US = 60_000_000
@@ -61,8 +60,7 @@ class ProducerProcess:
                     self.outcome = message
         except (EOFError, ConnectionError):
             self._process.kill()
-            code = self._process.wait()
-            self.outcome = {"failed": f"its process died ({signal.strsignal(-code) if code < 0 else f'exit {code}'})"}
+            self.outcome = {"failed": f"its process died ({describe_exit(self._process.wait())})"}
         if self._rings and (heartbeat_us := self._rings[0].heartbeat_us):
             self._deadline_us = heartbeat_us + HEARTBEAT_TIMEOUT_US
         if self.outcome is None and self._deadline_us is not None and host_now_us() > self._deadline_us:

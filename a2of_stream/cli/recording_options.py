@@ -4,8 +4,9 @@ import argparse
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
+from a2of_stream.common.settings import validate
 from a2of_stream.errors import InputError
-from a2of_stream.recordings import Recording, RecordingOptions, open_recording
+from a2of_stream.recordings import Recording, RecordingOptions
 
 _EVERYDAY = ("events", "time_offset_us", "start_s", "end_s")
 
@@ -25,9 +26,13 @@ def add_recording_options(parser: argparse.ArgumentParser) -> None:
 
 
 def open_from_arguments(path: str | Path, arguments: argparse.Namespace) -> Recording:
+    return Recording(Path(path).expanduser(), recording_options(arguments))
+
+
+def recording_options(arguments: argparse.Namespace) -> RecordingOptions:
     given = {name: value for name in RecordingOptions.model_fields if (value := getattr(arguments, name)) is not None}
     try:
-        return open_recording(path, **given)
+        return validate(RecordingOptions, given, None)
     except InputError as error:
         name, _, problem = str(error).partition(": ")
         if name in given:

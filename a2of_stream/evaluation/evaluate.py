@@ -9,13 +9,14 @@ import numpy as np
 
 from a2of_stream.config import Processing
 from a2of_stream.engine.engine import Fill
+from a2of_stream.engine.loading import open_engine
 from a2of_stream.errors import InputError
 from a2of_stream.evaluation.metrics import interpolation_error, psnr_db, ssim
 from a2of_stream.evaluation.withholding import WithheldTimes, prepare_withheld, true_frames
 from a2of_stream.geometry.mapping import Geometry
 from a2of_stream.model.network import Network
 from a2of_stream.packets import Frame, Image, Sink
-from a2of_stream.pipeline.frame_maker import FrameMaker
+from a2of_stream.pipeline.frame_maker import FrameMaker, Opener
 from a2of_stream.pipeline.replay import play, warn_of_unused_events
 from a2of_stream.recordings import Recording
 
@@ -81,6 +82,7 @@ def evaluate(
     skip: int,
     with_events: bool = True,
     observe: Callable[[Comparison], None] = lambda _: None,
+    opener: Opener = open_engine,
 ) -> dict[str, Any]:
     """Each metric's mean over all withheld frames, and over the middle ones, for each network and for a blend."""
     source, scores, engines = prepare_withheld(recording, settings, skip), dict[str, list[Scores]](), []
@@ -89,7 +91,8 @@ def evaluate(
         raise too_short
     inputs = recording.frame_count and (recording.frame_count + skip) // (skip + 1)
     for name, network in networks.items():
-        maker = (FrameMaker if with_events else _WithoutEvents)(network, source.settings, source.geometry)
+        kind = FrameMaker if with_events else _WithoutEvents
+        maker = kind(network, source.settings, source.geometry, opener=opener)
         scorer = _Scorer([name] if scores else [name, BLEND], source.geometry, observe)
         status = play(source, maker, [scorer], WithheldTimes(), inputs)
         if with_events and not scores:

@@ -1,12 +1,13 @@
 """An engine, joined to the ring that holds its events."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from a2of_stream.config import Processing
-from a2of_stream.engine.engine import MAX_SLOTS, Batch, Fill
+from a2of_stream.engine.engine import MAX_SLOTS, Batch, Engine, Fill
+from a2of_stream.engine.lanes import Lanes
 from a2of_stream.engine.loading import open_engine
 from a2of_stream.events.ring import EventRing
 from a2of_stream.geometry.mapping import Geometry
@@ -15,6 +16,8 @@ from a2of_stream.model.weights import choose_weights, load_network
 from a2of_stream.packets import EventBatch, Frame, make_events
 
 OFFLINE_MAX_EVENTS = 1 << 27  # in one pair: 2 GiB, taken only if they come
+
+Opener = Callable[..., Engine | Lanes]  # `open_engine`, or a cache of it
 
 
 def configured_network(settings: Processing) -> A2OF:
@@ -57,8 +60,9 @@ class FrameMaker(Maker):
         geometry: Geometry,
         max_events: int = OFFLINE_MAX_EVENTS,
         overlap: bool = False,
+        opener: Opener = open_engine,
     ) -> None:
-        self.engine = open_engine(network, geometry.output_format, settings.engine, most_new_frames(settings), overlap)
+        self.engine = opener(network, geometry.output_format, settings.engine, most_new_frames(settings), overlap)
         super().__init__(geometry, self.engine.device, max_events)
         self.name, self.in_flight = self.engine.name, 4 + 2 * self.engine.pairs_at_once
 

@@ -14,6 +14,7 @@ from a2of_stream.sinks import folder
 from a2of_stream.sinks.video import FILE_FORMATS, VideoEncoder
 
 MAX_SLOWDOWN = 100_000
+FILE_SUFFIXES = tuple(FILE_FORMATS)  # of every kind of file that `open_output` writes
 VIDEO = OutputKind("a video")
 _QUEUED_FRAMES = 32
 _RECORDING_SUFFIXES = {
@@ -41,7 +42,7 @@ def open_output(
     path = Path(path)
     is_video = path.suffix.lower() in FILE_FORMATS
     if not (is_video or path.expanduser().is_dir()) and _names_a_file(path):
-        raise InputError(f"cannot write {path.suffix} files: choose {', '.join(FILE_FORMATS)} or a folder")
+        raise InputError(f"cannot write {path.suffix} files: choose {', '.join(FILE_SUFFIXES)} or a folder")
     return FileSink(check_output(path, VIDEO if is_video else folder.FOLDER, overwrite, inputs), overwrite, slowdown)
 
 

@@ -43,6 +43,18 @@ def read(path: Path, reading: Reading) -> Contents:
     return contents
 
 
+def has_frames_and_events(root: Path) -> bool:
+    """By the names alone. It tells a folder that is one recording from a folder of recordings."""
+    for side in ("left", "right"):
+        frames = _frames(root, side)
+        if frames and frames.count != 1:  # one image is a preview
+            if any(folder != root for folder in _folders(root, EVENT_FOLDERS, side)):
+                return True
+            if _named_files(root) or _numbered(root, NUMPY_SUFFIXES):
+                return True
+    return _has_array_for_each_column(root)
+
+
 def _dsec_side(path: Path, reading: Reading) -> str:
     """By default the left pair of cameras, which is DSEC's reference."""
     found = {side: len(list(path.glob(f"*s/{side}"))) for side in ("left", "right")}
