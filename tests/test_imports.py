@@ -8,7 +8,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     "__init__ __main__",
     "cli",
-    "doctor training viewer",
+    "datasets doctor training viewer",
     "api evaluation geometry.calibrate",
     "pipeline",
     "config",

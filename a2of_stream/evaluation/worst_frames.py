@@ -2,7 +2,7 @@
 
 import base64
 import html
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import cv2
@@ -36,9 +36,9 @@ class WorstFrames:
 
         return observe
 
-    def page(self, table: str) -> str:
-        parts = [f"<!doctype html><meta charset=utf-8><title>Worst frames</title><style>{_STYLE}</style>"]
-        parts.append(f"<h1>Worst frames</h1><pre>{html.escape(table)}</pre>")
+    def sections(self) -> list[str]:
+        """HTML for `page`."""
+        parts = []
         for path, worst in self._worst.items():
             for comparisons in sorted(worst.values(), key=_psnr_db):
                 ours = comparisons[0]
@@ -47,7 +47,12 @@ class WorstFrames:
                 parts += [_figure(x.image, f"{x.method}, {x.scores['psnr_db']:.2f} dB") for x in comparisons]
                 error = _error_map(ours.image, ours.truth.image)
                 parts += [_figure(error, f"error of {OURS}: 0 to {256 // ERROR_GAIN} grey levels"), "</section>"]
-        return "\n".join(parts)
+        return parts
+
+
+def page(table: str, sections: Iterable[str]) -> str:
+    head = f"<!doctype html><meta charset=utf-8><title>Worst frames</title><style>{_STYLE}</style>"
+    return "\n".join([head, f"<h1>Worst frames</h1><pre>{html.escape(table)}</pre>", *sections])
 
 
 def _psnr_db(comparisons: list[Comparison]) -> float:
