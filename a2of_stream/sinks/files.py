@@ -17,6 +17,7 @@ from a2of_stream.sinks.video import FILE_FORMATS, VideoEncoder
 from a2of_stream.transport.protocol import read_camera_info
 
 MAX_SLOWDOWN = 100_000
+FILE_SUFFIXES = (*FILE_FORMATS, *BAG.suffixes)  # of every kind of file that `open_output` writes
 VIDEO = OutputKind("a video")
 _QUEUED_FRAMES = 32
 _RECORDING_SUFFIXES = {
@@ -49,8 +50,7 @@ def open_output(
     if path.suffix.lower() in BAG.suffixes:
         return _BagSink(check_output(path, BAG, overwrite, inputs), overwrite, BagEncoder)
     if not path.expanduser().is_dir() and _names_a_file(path):
-        suffixes = ", ".join([*FILE_FORMATS, *BAG.suffixes])
-        raise InputError(f"cannot write {path.suffix} files: choose {suffixes} or a folder")
+        raise InputError(f"cannot write {path.suffix} files: choose {', '.join(FILE_SUFFIXES)} or a folder")
     path = check_output(path, folder.FOLDER, overwrite, inputs)
     return FileSink(path, overwrite, folder.FolderEncoder, as_folder=True)
 

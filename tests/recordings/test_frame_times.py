@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+from a2of_stream.config import Processing
 from a2of_stream.errors import InputError
 from a2of_stream.packets import Trigger
+from a2of_stream.pipeline.recording_input import prepare
 from a2of_stream.recordings import open_recording
 from tests.recordings import clips
 from tests.recordings import event_writers as writers
@@ -91,13 +93,13 @@ def test_a_video_by_its_own_times_or_by_stamps(tmp_path, clip):
     assert_clip(open_recording(video, events), clip)
 
 
-@pytest.mark.parametrize(("start_us", "note"), [(50_000, "seem to be off"), (220_000, "if both began together")])
-def test_clocks_that_overlap_by_chance_get_a_note(tmp_path, start_us, note):
+@pytest.mark.parametrize(("start_us", "note"), [(50_000, "times are moved by"), (220_000, "if both began together")])
+def test_clocks_that_overlap_by_chance_get_a_note(tmp_path, caplog, start_us, note):
     clip = clips.make_clip(12)
     writers.write_dat(tmp_path / "a.dat", clip.shifted(start_us - 5_000_000).events, SIZE)
     recording = open_recording(clips.write_video(tmp_path / "a.mkv", clip), tmp_path / "a.dat")
-    recording.require_frames_and_events()
-    assert note in recording.notes[0]
+    prepare(recording, Processing())
+    assert note in caplog.text
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.avi", "a.ts"])
