@@ -151,6 +151,8 @@ class Recorder:
 
 def check_new(path: Path, overwrite: bool = False, inputs: Sequence[Path] = ()) -> None:
     """Lets a command refuse before it opens any camera."""
+    if not path.expanduser().parent.is_dir():  # such as a disk that is not mounted
+        raise InputError(f"cannot record to {path}: its folder does not exist")
     cure = "choose another name, or put {time} into it for a new file at each start"
     check_output(path, OutputKind("an a2of-stream recording", [".mcap"], _SIGNATURE), overwrite, inputs, cure)
 
