@@ -53,6 +53,17 @@ class Frame:
     unix_us: int | None = None  # its instant on the wall clock, once it goes to the sinks
     flow: Flow | None = None  # (H, W, 4), to the pair's first frame and to its second, if a sink wants it
     exposure_us: int | None = None  # of a captured frame, if the camera or the recording tells
+    confidence: Image | None = None  # (H, W) of a new frame, from 0 for a guess to 255, if a sink wants it
+    warped: bool = False  # a new frame that was moved from its neighbours, and not made by the network
+    predicted_from_us: int | None = None  # of a frame for the present: the time of the last captured one in it
+
+    @property
+    def method(self) -> str:
+        return "warp" if self.warped else "network" if self.interpolated else "captured"
+
+    @property
+    def predicted(self) -> bool:
+        return self.predicted_from_us is not None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -137,8 +148,18 @@ class Sink:
     def wants_flow(self) -> bool:
         return False
 
+    @property
+    def wants_confidence(self) -> bool:
+        return False
+
     def write(self, frame: Frame) -> None:
-        """The sink may keep the frame's arrays: nobody writes to them again."""
+        """The sink may keep the frame's arrays: nobody writes to them again.
+
+        Predicted frames and the others are two streams, each in the order of its times.
+        """
+
+    def write_camera(self, frame: Frame) -> None:
+        """Every captured frame as it arrives, also those that the grid of `fps` leaves out."""
 
     def write_events(self, events: EventSlice, unix_offset_us: int) -> None:
         """Once for each pair, ahead of its frames. Adding the offset gives times on the wall clock."""

@@ -81,6 +81,7 @@ class Pipeline:
                 self._pairing.change_geometry(engine.geometry)
                 self._report_camera_info()
             packet = replace(packet, image=engine.geometry.frame(packet.image)) if engine.geometry else packet
+            self._outbox.send_camera(packet)
         self._pairing.push(packet)
         self._sensor_feed.push(packet)
         if isinstance(packet, EventBatch):

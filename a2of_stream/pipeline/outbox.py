@@ -53,6 +53,11 @@ class Outbox:
             for frame in frames:
                 self._send(frame)
 
+    def send_camera(self, frame: Frame) -> None:
+        frame = replace(frame, unix_us=self._unix_us(frame.t_us))
+        for sink in self._sinks:
+            sink.write_camera(frame)
+
     def _send(self, frame: Frame) -> None:
         started_us = host_now_us()
         frame = replace(frame, unix_us=self._unix_us(frame.t_us))
