@@ -58,6 +58,11 @@ def luma(image: Tensor) -> Tensor:
     return 0.299 * red + 0.587 * green + 0.114 * blue
 
 
+def mismatch_as_log_error(mismatch: Tensor) -> Tensor:
+    """A first guess at a frame's error, from how far its sources disagree."""
+    return (mismatch.detach().float() * 0.25 + 0.008).log()
+
+
 def as_rgb(image: Tensor) -> Tensor:
     return image.expand(-1, 3, -1, -1)
 

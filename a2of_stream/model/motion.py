@@ -36,8 +36,8 @@ def splat_sources(f01: Tensor, f10: Tensor, stride: int) -> Tensor:
     """
     sources = []
     for flow, opposite, sign in ((f01, f10, 1), (f10, f01, -1)):
-        miss = _length(flow + warp(opposite, flow, stride)) / (4 + 0.2 * _length(flow))
-        weight = (_length(flow - flow.mean((2, 3), True)) / 8 + 0.1) / (1 + miss * miss) + 1e-3
+        inconsistency = _length(flow + warp(opposite, flow, stride)) / (4 + 0.2 * _length(flow))
+        weight = (_length(flow - flow.mean((2, 3), True)) / 8 + 0.1) / (1 + inconsistency * inconsistency) + 1e-3
         sources += [flow * weight * sign, weight]
     pooled = torch.cat(sources, 1)
     for _ in range(_splat_halvings(f01)):
@@ -48,6 +48,11 @@ def splat_sources(f01: Tensor, f10: Tensor, stride: int) -> Tensor:
 
 def _splat_halvings(flow: Tensor) -> int:
     return next(n for n in range(1, 8) if flow.shape[2] * flow.shape[3] <= MOST_SPLAT_CELLS * 4**n)
+
+
+def _linear_weights(positions: Tensor, axis: Tensor) -> Tensor:
+    """(B, cells of the axis, positions): the share of each position that falls on each cell."""
+    return (1 - (positions.flatten(1)[:, None] - axis[:, None]).abs()).relu()
 
 
 def splat(sources: Tensor, tau: Tensor, like: Tensor, stride: int) -> Tensor:
@@ -61,18 +66,20 @@ def splat(sources: Tensor, tau: Tensor, like: Tensor, stride: int) -> Tensor:
     rows, columns = (torch.arange(side, device=tau.device, dtype=torch.float32) for side in (height, width))
     x, y, weight = sources.unflatten(1, (2, 3)).unbind(2)
     cells_per_px = torch.cat([tau, tau - 1], 1) / (stride * scale)
-    along, down = (
-        (1 - (landing.flatten(1)[:, None] - axis[:, None]).abs()).relu()
-        for landing, axis in ((columns + x * cells_per_px, columns), (rows[:, None] + y * cells_per_px, rows))
-    )
-    loads = torch.stack([x * weight, y * weight, weight], 1).flatten(2)
-    sums = ((loads[:, :, None] * down[:, None]).flatten(1, 2) @ along.transpose(1, 2)).float().unflatten(1, (3, height))
+    column_weights = _linear_weights(columns + x * cells_per_px, columns)
+    row_weights = _linear_weights(rows[:, None] + y * cells_per_px, rows)
+    values = torch.stack([x * weight, y * weight, weight], 1).flatten(2)
+    by_row = (values[:, :, None] * row_weights[:, None]).flatten(1, 2)
+    sums = (by_row @ column_weights.transpose(1, 2)).float().unflatten(1, (3, height))
     motion = F.interpolate(sums[:, :2] / (sums[:, 2:] + 1e-3), scale_factor=float(scale), mode="bilinear")
     return motion[:, :, : like.shape[2], : like.shape[3]]
 
 
 def lucas_kanade(image: Tensor, *residuals: Tensor) -> Tensor:
-    """For each residual, the shift (in cells, at most 2) that adds it to `image`, at half the size of the maps."""
+    """For each residual r, the shift d (in cells, at most 2) with ∇image · d ≈ r, at half the size of the maps.
+
+    It solves (Σ ∇∇ᵀ + ridge) d = Σ ∇ r over a 6×6 window.
+    """
     padded = F.pad(image, [1] * 4, "replicate")
     gx, gy = padded[:, :, 1:-1, 2:] - padded[:, :, 1:-1, :-2], padded[:, :, 2:, 1:-1] - padded[:, :, :-2, 1:-1]
     products = [gx * gx, gx * gy, gy * gy, *(g * r for r in residuals for g in (gx, gy))]
@@ -81,7 +88,9 @@ def lucas_kanade(image: Tensor, *residuals: Tensor) -> Tensor:
     ridge = 0.5 - 0.5 * (xx + yy) * norm
     xx, xy, yy = xx * norm + ridge, xy * norm, yy * norm + ridge
     gain = 2 * norm / (xx * yy - xy * xy)  # the differences span two cells
-    shifts = [s for x, y in zip(sums[::2], sums[1::2]) for s in (yy * x - xy * y, xx * y - xy * x)]
+    shifts = []
+    for x, y in zip(sums[::2], sums[1::2]):  # Cramer's rule
+        shifts += [yy * x - xy * y, xx * y - xy * x]
     return (torch.cat(shifts, 1) * gain).clamp(-2, 2)
 
 

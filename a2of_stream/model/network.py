@@ -37,6 +37,7 @@ class Estimate(NamedTuple):
     pair_flow: Tensor  # 0→1 and 1→0
     warped: tuple[Tensor, Tensor]
     refined: tuple[Tensor, Tensor]
+    log_error: Tensor  # (B, 1, H/2, W/2): the logarithm of the error that it expects, where 1 is black to white
 
 
 class A2OF(Network):

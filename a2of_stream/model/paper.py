@@ -10,7 +10,20 @@ import torch
 from torch import Tensor, nn
 
 from a2of_stream.model.architecture import Architecture, Masks
-from a2of_stream.model.layers import Head, Residual, as_rgb, box, conv, enlarge, halve, pack, resize, warp
+from a2of_stream.model.layers import (
+    Head,
+    Residual,
+    as_rgb,
+    box,
+    conv,
+    enlarge,
+    halve,
+    luma,
+    mismatch_as_log_error,
+    pack,
+    resize,
+    warp,
+)
 from a2of_stream.model.motion import adjusted_flows, pair_motion, squash
 from a2of_stream.model.network import A2OF, Estimate
 from a2of_stream.model.pwc import Level, PwcNet
@@ -119,9 +132,12 @@ class PaperA2OF(A2OF):
             flows.append(halve(flow))
 
         out = self.refine(pack(self, given, as_rgb(w0) * 2 - 1, as_rgb(w1) * 2 - 1, squash(both)))
-        detail0, detail1, sight = out.split([3, 3, 1], 1)
+        detail0, detail1, visibility_logit = out.split([3, 3, 1], 1)
         if i0.shape[1] == 1:
             detail0, detail1 = detail0.mean(1, True), detail1.mean(1, True)
         refined0, refined1 = w0 + 0.1 * detail0, w1 + 0.1 * detail1
-        visible = torch.sigmoid(sight + ((1 - tau) / tau).log())
-        return Estimate(visible * refined0 + (1 - visible) * refined1, flows, both, (w0, w1), (refined0, refined1))
+        visible = torch.sigmoid(visibility_logit + ((1 - tau) / tau).log())
+        log_error = mismatch_as_log_error(halve(luma(refined0 - refined1).abs()))
+        return Estimate(
+            visible * refined0 + (1 - visible) * refined1, flows, both, (w0, w1), (refined0, refined1), log_error
+        )

@@ -83,20 +83,19 @@ class _SmallParts(nn.Module):
     ) -> tuple[Level, Tensor]:
         """The layers only weigh up candidates, which is learned far sooner than reading a flow off the costs."""
         shifts = self.get_buffer("shifts")[..., None, None]
-        odds = [(x * self.sharpness).softmax(1) for x in (cost, box(cost, 3) * 2)]
-        own, shared = (F.conv2d(x, shifts).float() for x in odds)
+        softmax_weights = [(x * self.sharpness).softmax(1) for x in (cost, box(cost, 3) * 2)]
+        own, shared = (F.conv2d(x, shifts).float() for x in softmax_weights)  # soft argmax, alone and with neighbours
         flow = start / stride
-        smooth = box(flow, 3) / box(torch.ones_like(flow), 3) - flow
-        peaks = [x.amax(1, True) * 2 for x in odds]
-        x = pack(self, cost * 2, features, own, shared, *peaks, smooth * 2, flow.tanh())
+        to_local_mean = box(flow, 3) / box(torch.ones_like(flow), 3) - flow
+        peaks = [x.amax(1, True) * 2 for x in softmax_weights]
+        x = pack(self, cost * 2, features, own, shared, *peaks, to_local_mean * 2, flow.tanh())
         out = self.estimator(x).float()
-        take_own, take_shared, take_smooth, forget, trust, doubt = out[:, 2:].split(1, 1)
-        flow = (
-            flow * (1 - forget) + own * take_own + shared * (take_shared + 0.5) + smooth * take_smooth + out[:, :2] / 2
-        )
-        # Cells that doubt their own flow take that of the trusted ones nearby.
-        weight = (trust * 2).clamp(-4, 4).exp()
-        flow = torch.lerp(flow, box(flow * weight, 5) / box(weight, 5), (doubt * 2).sigmoid())
+        own_gate, shared_gate, smoothing_gate, forget_gate, confidence, fill_logit = out[:, 2:].split(1, 1)
+        flow = flow * (1 - forget_gate) + own * own_gate + shared * (shared_gate + 0.5)
+        flow = flow + to_local_mean * smoothing_gate + out[:, :2] / 2
+        # Normalised convolution: an unsure cell takes the flow of the confident ones nearby.
+        weight = (confidence * 2).clamp(-4, 4).exp()
+        flow = torch.lerp(flow, box(flow * weight, 5) / box(weight, 5), (fill_logit * 2).sigmoid())
         return Level(flow * stride, stride, cost * self.sharpness, start), out
 
 

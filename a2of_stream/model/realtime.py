@@ -11,7 +11,21 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from a2of_stream.model.architecture import Architecture
-from a2of_stream.model.layers import DARK, Head, UNet, box, enlarge, halve, join, luma, pack, resize, warp, warp_each
+from a2of_stream.model.layers import (
+    DARK,
+    Head,
+    UNet,
+    box,
+    enlarge,
+    halve,
+    join,
+    luma,
+    mismatch_as_log_error,
+    pack,
+    resize,
+    warp,
+    warp_each,
+)
 from a2of_stream.model.motion import adjusted_flows, leaves_frame, lucas_kanade, splat, splat_sources, squash
 from a2of_stream.model.network import A2OF, Estimate
 from a2of_stream.model.pwc import Level, PwcNet
@@ -130,7 +144,8 @@ class _FlowStep(nn.Module):
 
     def forward(
         self, intensity: Tensor, activity: Tensor, flow: Tensor, tau: Tensor, hint: Tensor, *extra: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The flows, the features, and how far the two ends disagreed before."""
         integrated, end0, end1 = intensity.split([2, 1, 1], 1)
         fixed = flow.detach()
         moved0, moved1 = warp(end0, fixed[:, :2], self.stride), warp(end1, fixed[:, 2:], self.stride)
@@ -145,7 +160,7 @@ class _FlowStep(nn.Module):
         stretch_gate, shift_gate = (self.gates(hidden).float() * self.stride).split(1, 1)
         stretch, shift = shifts[:, :2] * (stretch_gate + self.stride / 2), shifts[:, 2:] * shift_gate
         step = torch.cat([shift - tau * stretch, shift + (1 - tau) * stretch], 1)
-        return flow + enlarge(step) + self.out(hidden).float() * (self.stride / 2), hidden
+        return flow + enlarge(step) + self.out(hidden).float() * (self.stride / 2), hidden, difference.abs()
 
 
 class RealtimeA2OF(A2OF):
@@ -159,6 +174,7 @@ class RealtimeA2OF(A2OF):
         fine_reach, reach, deep = _LAST_STAGES[self.architecture.fusion]
         self.coarse, self.fine = _FlowStep(4), _FlowStep(2, extra_inputs=2, reach=fine_reach)
         self.refine, self.refine_out = UNet(16, 32, deep, 2, hint=32, down_reach=reach), Head(32, 6, 2, 1 + 2 * reach)
+        self.chroma_out, self.error_out = Head(32, 1, 2, 1 + 2 * reach), Head(32, 1, kernel=1 + 2 * reach)
 
     def pair_with_levels(self, i0: Tensor, i1: Tensor, whole: Tensor) -> tuple[tuple[Tensor, ...], list[Level]]:
         ends = torch.cat([luma(i0), luma(i1)], 1)
@@ -175,16 +191,17 @@ class RealtimeA2OF(A2OF):
         half = join(half_integrated, half_ends), half_activity
         quarter = [halve(x) for x in half]
         masked, hidden = self.mask(*quarter, f01, f10, sources, tau, steps[:, :1])
-        coarse, hidden = self.coarse(*quarter, masked, tau, halve(hidden))
-        fine, hidden = self.fine(*half, enlarge(coarse), tau, hidden, leaves_frame(coarse.detach(), 4))
+        coarse, hidden, _ = self.coarse(*quarter, masked, tau, halve(hidden))
+        fine, hidden, mismatch = self.fine(*half, enlarge(coarse), tau, hidden, leaves_frame(coarse.detach(), 4))
 
         flow0, flow1 = enlarge(fine).split(2, 1)
         warped = warp(i0, flow0), warp(i1, flow1)
         earlier, latest = before.split(2, 1)
         integrated, activity = _integrate_events(ends, earlier, whole.split(2, 1)[0], steps)
         from_events = (integrated - ends) * LEVEL_GAIN, activity, _recency(latest, tau)
-        frame, refined = self._fuse(warped, integrated, from_events, hidden, tau)
-        return Estimate(frame, [masked, coarse, fine], torch.cat([f01, f10], 1), warped, refined)
+        frame, refined, error_factor = self._fuse(warped, integrated, from_events, hidden, tau)
+        log_error = mismatch_as_log_error(mismatch) + error_factor.float() * 2
+        return Estimate(frame, [masked, coarse, fine], torch.cat([f01, f10], 1), warped, refined, log_error)
 
     def _fuse(
         self,
@@ -193,7 +210,7 @@ class RealtimeA2OF(A2OF):
         from_events: Sequence[Tensor],
         hint: Tensor,
         tau: Tensor,
-    ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    ) -> tuple[Tensor, tuple[Tensor, Tensor], Tensor]:
         """frame = V · refined0 + (1 − V) · refined1, where refined = warped + trust · residual + detail.
 
         It is written in the terms of the U-Net's own input, so that in float16 nothing else need be kept at full size.
@@ -207,18 +224,31 @@ class RealtimeA2OF(A2OF):
         if x.dtype == mean.dtype == torch.float16:
             mean, difference, residual, _ = x.split([channels, channels, 2, 8], 1)
 
-        logit, trust0, trust1, *detail = self._fusion_maps(self.refine(x, hint), channels == 1).split(1, 1)
+        maps, error_factor = self._fusion_maps(self.refine(x, hint), channels == 1)
+        logit, trust0, trust1, *detail = maps.split(1, 1)
         visibility = torch.sigmoid(logit.float() * 2 + ((1 - tau) / tau).log())
         residual0, residual1 = (residual.float() / ERROR_GAIN).split(1, 1)
         correction0, correction1 = trust0.float() * residual0, trust1.float() * residual1
-        detail_map = DETAIL_GAIN * torch.cat(detail, 1).float()
-        offset = 0.5 + correction1 + visibility * (correction0 - correction1)
-        frame = mean.float() / LEVEL_GAIN + difference.float() * ((visibility - 0.5) / ERROR_GAIN) + offset + detail_map
-        return frame, (warped[0] + correction0 + detail_map, warped[1] + correction1 + detail_map)
+        detail_map = DETAIL_GAIN * torch.cat(detail[:channels], 1).float()
+        correction = correction1 + visibility * (correction0 - correction1)
+        blend = mean.float() / LEVEL_GAIN + difference.float() * ((visibility - 0.5) / ERROR_GAIN) + 0.5
+        frame = blend + correction + detail_map
+        if channels > 1:  # a change of light scales colour with brightness, where adding to it would turn it grey
+            brightness = luma(blend)
+            frame = frame + (blend - brightness) * (
+                detail[-1].float() * (correction / (brightness + DARK)).clamp(-1, 1)
+            )
+        return frame, (warped[0] + correction0 + detail_map, warped[1] + correction1 + detail_map), error_factor
 
-    def _fusion_maps(self, features: Tensor, grey: bool) -> Tensor:
-        """Three maps and the detail. For grey, the mean of the three colours' kernels gives their mean at once."""
-        if not grey:
-            return self.refine_out(features)
-        kernel, bias = (torch.cat([x[:12], x[12:].unflatten(0, (3, 4)).mean(0)]) for x in self.refine_out.parameters())
-        return F.pixel_shuffle(F.conv2d(features, kernel, bias, padding=int(kernel.shape[2]) // 2), 2)
+    def _fusion_maps(self, features: Tensor, grey: bool) -> tuple[Tensor, Tensor]:
+        """All heads in one convolution: three maps, the detail and the chroma's gate; and at half size the error.
+
+        For grey, the mean of the three colours' kernels gives the mean of their detail at once.
+        """
+        parameters = []
+        for main, chroma, error in zip(*(x.parameters() for x in (self.refine_out, self.chroma_out, self.error_out))):
+            rows = [main[:12], main[12:].unflatten(0, (3, 4)).mean(0)] if grey else [main, chroma]
+            parameters.append(torch.cat([*rows, error]))
+        kernel, bias = parameters
+        out = F.conv2d(features, kernel, bias, padding=int(kernel.shape[2]) // 2)
+        return F.pixel_shuffle(out[:, :-1], 2), out[:, -1:]

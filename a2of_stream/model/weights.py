@@ -3,8 +3,10 @@
 from pathlib import Path
 from pkgutil import resolve_name
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
+from torch import Tensor
 
 from a2of_stream.common.outputs import write_atomically
 from a2of_stream.errors import InputError
@@ -47,12 +49,18 @@ def load_network(path: Path = SHIPPED_WEIGHTS) -> A2OF:
         raise InputError(f"{path} is not an a2of-stream weights file of format version {FORMAT_VERSION}")
     try:
         network = build_network(Architecture.model_validate_json(metadata["architecture"]))
-        network.load_state_dict(tensors)
+        load_state(network, tensors)
     except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         raise InputError(f"the weights in {path} do not fit the architecture that its metadata names") from error
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise InputError(f"the weights in {path} hold values that are not finite")
     return network.eval().requires_grad_(False)
+
+
+def load_state(network: A2OF, tensors: dict[str, Tensor]) -> None:
+    """Heads that the weights lack start at zero, where they change no frame."""
+    later_heads = {key: x for key, x in network.state_dict().items() if key.startswith(("chroma_out.", "error_out."))}
+    network.load_state_dict({key: torch.zeros_like(x) for key, x in later_heads.items()} | tensors)
 
 
 def save_network(network: A2OF, path: Path) -> None:

@@ -24,6 +24,7 @@ class Batch(NamedTuple):
     pair_flow: Tensor  # (B, 4, H/2, W/2): 0→1 and 1→0
     tau_flow: Tensor  # (B, 4, H/2, W/2): τ→0 and τ→1
     rendered: Tensor  # (B, 1, 1, 1): 1 where the flows are known
+    clean: Tensor  # (B, 1, 1, 1): 1 where a camera's flaws are yet to be added
 
 
 def unpack(examples: Examples, target: int = 0) -> Batch:
@@ -31,8 +32,8 @@ def unpack(examples: Examples, target: int = 0) -> Batch:
     scale = i0.new_tensor([1, 1, 1 / 255, 1 / 255]).view(4, 1, 1)
     whole, before = (examples.events[:, k].float() * scale for k in (0, 1 + target))
     flows = (examples.flows[:, k].float() for k in (0, 1 + target))
-    tau, rendered = (x.float().view(-1, 1, 1, 1) for x in (examples.tau[:, target], examples.rendered))
-    return Batch(i0, i1, truth, whole, before, tau, *flows, rendered=rendered)  # type: ignore[misc]
+    tau, *flags = (x.float().view(-1, 1, 1, 1) for x in (examples.tau[:, target], examples.rendered, examples.clean))
+    return Batch(i0, i1, truth, whole, before, tau, *flows, *flags)
 
 
 def _squares(examples: Sequence[Examples], size_px: int, rng: random.Random) -> Examples:
@@ -47,12 +48,13 @@ def _squares(examples: Sequence[Examples], size_px: int, rng: random.Random) -> 
         flows += [example.flows[0, slot, :, top : top + side, left : left + side] for slot in (0, 1 + k)]
         taus.append(example.tau[0, k])
     stacked = [torch.stack(maps).unflatten(0, (len(examples), -1)) for maps in (frames, events, taus, flows)]
-    return Examples(*stacked, rendered=torch.cat([example.rendered for example in examples]))  # type: ignore[misc]
+    flags = torch.cat([x.rendered for x in examples]), torch.cat([x.clean for x in examples])
+    return Examples._make([*stacked, *flags])
 
 
 def _turned(examples: Examples, chance: Chance) -> Examples:
     """Each by one of the square's eight symmetries."""
-    frames, events, tau, flows, rendered = examples
+    frames, events, tau, flows, *flags = examples
     flows = flows.unflatten(2, (2, 2))  # to each end, x and y
     for component, axis in enumerate((-1, -2)):
         chosen, mirrored = chance.flag(0.5, 1, 1, 1, 1).bool(), flows.flip(axis)
@@ -62,7 +64,7 @@ def _turned(examples: Examples, chance: Chance) -> Examples:
     chosen = chance.flag(0.5, 1, 1, 1, 1).bool()
     frames, events = (torch.where(chosen, x.mT, x) for x in (frames, events))
     flows = torch.where(chosen[..., None], flows.flip(3).mT, flows)
-    return Examples(frames, events, tau, flows.flatten(2, 3), rendered)
+    return Examples(frames, events, tau, flows.flatten(2, 3), *flags)
 
 
 def augment(examples: Sequence[Examples], size_px: int, seed: int) -> Batch:
@@ -77,7 +79,7 @@ def degrade(batch: Batch, seed: int) -> Batch:
     seen = _coverage(batch.whole.shape[2], batch.whole.shape[3], chance)
     batch = _film(batch, chance)
     # Counts that a calibration has resampled are shared between neighbours.
-    share = chance.flag(0.15, 1, 1, 1) * chance.uniform(0.2, 0.5, 1, 1, 1) * seen.new_tensor([1, 1, 0, 0]).view(4, 1, 1)
+    share = chance.flag(0.35, 1, 1, 1) * chance.uniform(0.1, 0.5, 1, 1, 1) * seen.new_tensor([1, 1, 0, 0]).view(4, 1, 1)
     whole, before = batch.whole, batch.before
     for axis, way in enumerate((1, -1) if seed % 2 else (-1, 1), 2):
         whole, before = (torch.lerp(x, x.roll(way, axis), share) for x in (whole, before))
@@ -85,20 +87,21 @@ def degrade(batch: Batch, seed: int) -> Batch:
 
 
 def _film(batch: Batch, chance: Chance) -> Batch:
-    """Rendered frames get sharpness, exposure, fixed-pattern noise and grain. The true frame gets all but the grain."""
+    """Clean frames get sharpness, exposure, fixed-pattern noise and grain. The true frame gets all but the grain."""
     size, each = batch.i0.shape[2:], (1, 1, 1, 1)
-    rendered, grey = batch.rendered[:, None], chance.flag(0.4, *each)
+    clean, grey = batch.clean[:, None], chance.flag(0.4, *each)
     frames = torch.stack([batch.i0, batch.i1, batch.target], 1)
-    saturation = (1 - grey) * (1 - rendered * chance.uniform(-0.6, 0.7, *each).clamp(min=0))
+    saturation = (1 - grey) * (1 - clean * chance.uniform(-0.6, 0.7, *each).clamp(min=0))
     frames = torch.lerp(luma(frames.flatten(0, 1)).unflatten(0, (-1, 3)), frames, saturation)
     # Sampling a texture softens it, and the network would take all detail as fine as a pixel for noise.
     around = frames.roll(1, 3) + frames.roll(-1, 3) + frames.roll(1, 4) + frames.roll(-1, 4)
-    sharpening = chance.flag(0.45, *each) * chance.uniform(0.5, 3, *each) * rendered
+    sharpening = chance.flag(0.45, *each) * chance.uniform(0.5, 3, *each) * batch.rendered[:, None]
     frames = torch.lerp(frames, around / 4, -sharpening)
     gain = chance.spread(0.65, 1.5, *each) * (1 - chance.flag(0.3, *each) * chance.uniform(0.3, 0.85, *each))
+    gain = gain * (1 + chance.flag(0.15, *each) * chance.uniform(0.3, 1.5, *each))  # highlights clip, and events go on
     pattern = chance.noise(1, 1, *size) + chance.normal(1, 1, 1, size[1]) * chance.uniform(0, 0.7, *each)
-    pattern = pattern * (chance.flag(0.35, *each) * chance.spread(0.001, 0.02, *each) * rendered)
-    frames = torch.addcmul(pattern, frames, gain**rendered)
+    pattern = pattern * (chance.flag(0.35, *each) * chance.spread(0.001, 0.02, *each) * clean)
+    frames = torch.addcmul(pattern, frames, gain**clean)
 
     grain = torch.lerp(
         chance.noise(2, 3, *size), chance.noise(2, 1, *size), grey.maximum(chance.uniform(0.2, 0.9, *each))
@@ -109,7 +112,7 @@ def _film(batch: Batch, chance: Chance) -> Batch:
     shot = torch.lerp(
         torch.ones_like(grey), (frames[:, :2].clamp(min=0) * 2.5 + 0.1).sqrt(), chance.uniform(0, 1, *each)
     )
-    ends = torch.addcmul(frames[:, :2], grain * shot, chance.spread(0.001, 0.025, *each) * rendered)
+    ends = torch.addcmul(frames[:, :2], grain * shot, chance.spread(0.001, 0.025, *each) * clean)
     i0, i1 = ((ends.clamp(0, 1) * 255).round() / 255).unbind(1)
     return batch._replace(i0=i0, i1=i1, target=frames[:, 2].clamp(0, 1))
 
@@ -118,7 +121,7 @@ def _coverage(height: int, width: int, chance: Chance) -> Tensor:
     """1 where events arrive. A sensor may be dead, see only a part of the frame, or have coarser pixels than it."""
     each = (1, 1, 1)
     y, x = torch.arange(height, device=chance.device)[:, None], torch.arange(width, device=chance.device)
-    gaps, lean = chance.flag(0.18, *each) * chance.spread(0.03, 0.5, *each), chance.normal(*each) * 0.02
+    gaps, lean = chance.flag(0.05, *each) * chance.spread(0.03, 0.5, *each), chance.normal(*each) * 0.02
     rows, columns = ((a + b * lean) * gaps + chance.uniform(0, 1, *each) for a, b in ((y, x), (x, -y)))
     angle = chance.uniform(0, 6.3, *each)
     beyond = (x / width - 0.5) * angle.cos() + (y / height - 0.5) * angle.sin() > chance.uniform(-0.3, 0.3, *each)

@@ -5,7 +5,6 @@ import hashlib
 import itertools
 import random
 from collections.abc import Callable, Iterator
-from itertools import islice
 from pathlib import Path
 
 import torch
@@ -19,14 +18,16 @@ from a2of_stream.evaluation.withholding import prepare_withheld
 from a2of_stream.recordings import open_recording
 from a2of_stream.training.augment import Batch, augment
 from a2of_stream.training.examples import Examples
-from a2of_stream.training.footage import Reservoir, keep_at_random, recorded_examples, simulated_example
+from a2of_stream.training.footage import Reservoir, keep_at_random, recorded_examples
 from a2of_stream.training.recipe import Recipe
 from a2of_stream.training.recorded_pairs import TruePair, visit_pairs
 from a2of_stream.training.scenes import Scenes
 from a2of_stream.training.textures import pictures_in
+from a2of_stream.training.video import video_examples
 
 SHARD_SCENES = 50
 POOL_BLOCKS = 4
+CACHE_VERSION = 2  # of how examples are made and stored
 VALIDATION_SEED = 10**9  # beyond the number of any training scene
 
 Draw = Callable[[int, int], list[Examples]]  # from a count and a seed
@@ -79,16 +80,37 @@ class Data:
             first = step // self._recipe.data.reuse
             pool = [x for number in range(first, first + POOL_BLOCKS) for x in self._scene_block(count, number)]
             draws = draws | {"scenes": functools.partial(draw_from, pool)}
-        kinds = rng.choices(["scenes"] if rendered_only else list(draws), k=count)
+        if rendered_only:
+            draws = {"scenes": draws["scenes"]}
+        weights = [self._recipe.data.photos_weight if kind == "scenes" else 1 for kind in draws]
+        kinds = rng.choices(list(draws), weights, k=count)
         drawn = [x for kind, draw in draws.items() for x in draw(kinds.count(kind), rng.getrandbits(60))]
         return augment([x.to(self._device) for x in drawn], crop_px, rng.getrandbits(60))
+
+    def _cache_folder(self, kind: str, settings: object) -> Path:
+        key = hashlib.sha256(repr((CACHE_VERSION, settings, self._recipe.seed)).encode()).hexdigest()[:12]
+        folder = (self._recipe.cache or self._recipe.output) / f"{kind}-{key}"
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def _stored_video(self, path: Path) -> list[tuple[int, Examples]]:
+        data, recording = self._recipe.data, open_recording(path, frame_rate=1000)
+        settings = path.name, path.stat().st_size, data.skip, data.size_px, data.most_pairs
+        stored = self._cache_folder("video", settings) / "examples.safetensors"
+        if not stored.exists():
+            share = 2 * data.most_pairs / (recording.frame_count or 1)  # about half are left out as still
+            made = video_examples(recording.frames(), data.skip, data.size_px, share)
+            if not (kept := keep_at_random(made, data.most_pairs, self._recipe.seed)):
+                return []
+            numbers = torch.tensor([number for number, _ in kept])
+            write_atomically(stored, save(Examples.join([x for _, x in kept])._asdict() | {"numbers": numbers}))
+        fields = load_file(stored)
+        return list(zip(fields.pop("numbers").tolist(), Examples(**fields).each()))
 
     def _stored_scenes(self, scenes: Scenes, count: int, rank: int, processes: int) -> Iterator[Examples]:
         """Each process has its own shards. They are mapped from disk, so they need not fit in memory."""
         settings = [(path.name, path.stat().st_size) for path in scenes.photos], scenes.size_px, scenes.speed_px
-        key = hashlib.sha256(repr((settings, self._recipe.seed)).encode()).hexdigest()[:12]
-        folder = (self._recipe.cache or self._recipe.output) / f"scenes-{key}"
-        folder.mkdir(parents=True, exist_ok=True)
+        folder = self._cache_folder("scenes", settings)
         shards = range(rank, max(processes, -(-count // SHARD_SCENES)), processes)
         for shard in tqdm(shards, "scenes", disable=True if rank else None, leave=False):
             path = folder / f"{shard:05}.safetensors"
@@ -97,23 +119,24 @@ class Data:
                 write_atomically(path, save(Examples.join(rendered).to("cpu")._asdict()))
             yield from Examples(**load_file(path)).each()
 
-    def _split_footage(self, path: Path, simulate: bool) -> tuple[list[Examples], list[Examples]]:
+    def _recorded(self, path: Path) -> list[tuple[int, Examples]]:
         data = self._recipe.data
         reservoir, seeds = Reservoir[tuple[int, Examples]](data.most_pairs, self._recipe.seed), itertools.count()
-        if simulate:
-            frames = open_recording(path, frame_rate=1000).frames()
-            run = [next(frames)]
-            while len(run := [run[-1], *islice(frames, data.skip + 1)]) == data.skip + 2:
-                reservoir.extend([(run[0].t_us, simulated_example(run, data.size_px, next(seeds)))])
-        else:
 
-            def visit(pair: TruePair) -> None:
-                reservoir.extend((pair.frame0.t_us, x) for x in recorded_examples(pair, data.size_px, next(seeds)))
+        def visit(pair: TruePair) -> None:
+            reservoir.extend((pair.frame0.t_us, x) for x in recorded_examples(pair, data.size_px, next(seeds)))
 
-            visit_pairs(prepare_withheld(open_recording(path), Processing(), data.skip), visit)
-        kept = reservoir.items()
+        visit_pairs(prepare_withheld(open_recording(path), Processing(), data.skip), visit)
+        return reservoir.items()
+
+    def _split_footage(self, path: Path, simulate: bool) -> tuple[list[Examples], list[Examples]]:
+        data = self._recipe.data
+        kept = self._stored_video(path) if simulate else self._recorded(path)
         numbers = sorted({n for n, _ in kept})
         if len(numbers) < 2:
-            raise InputError(f"{path} is too short: two pairs at skip {data.skip} take {2 * data.skip + 3} frames")
+            raise InputError(
+                f"{path} is too short, or too still: two pairs at skip {data.skip} take {2 * data.skip + 3} frames"
+            )
+        overlap = data.skip if simulate else 0  # a video's pairs share frames
         first_held = numbers[-max(1, len(numbers) // 10)]
-        return [x for n, x in kept if n < first_held], [x for n, x in kept if n >= first_held]
+        return [x for n, x in kept if n < first_held - overlap], [x for n, x in kept if n >= first_held]

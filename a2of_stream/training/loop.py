@@ -17,7 +17,7 @@ from a2of_stream.common.outputs import write_atomically
 from a2of_stream.errors import InputError
 from a2of_stream.model.architecture import Architecture
 from a2of_stream.model.network import A2OF
-from a2of_stream.model.weights import SHIPPED_WEIGHTS, build_network, load_network, save_network
+from a2of_stream.model.weights import SHIPPED_WEIGHTS, build_network, load_network, load_state, save_network
 from a2of_stream.training.data import Data
 from a2of_stream.training.learner import Learner
 from a2of_stream.training.recipe import Recipe, Stage
@@ -151,7 +151,7 @@ def _network_with(wanted: Architecture, stored: Architecture, weights: dict[str,
     """Weights bring their own `fusion`, so that one recipe goes on from either kind."""
     network = build_network(wanted.model_copy(update={"fusion": stored.fusion}))
     try:
-        network.load_state_dict(weights)
+        load_state(network, weights)
     except RuntimeError as error:
         raise InputError(f"{source} has the architecture {stored}, unlike this recipe") from error
     return network

@@ -26,6 +26,13 @@ def log_error(frame: Tensor, truth: Tensor) -> Tensor:
     return 0.35 * (mean_squared + 3e-5).log().mean() + 0.3 * (mean_absolute + 2e-3).log().mean()
 
 
+def confidence(estimate: Estimate, truth: Tensor) -> Tensor:
+    """The negative log-likelihood of the frame's error, under a Laplace distribution of the predicted scale."""
+    squared = (estimate.frame.detach() - truth).square().mean(1, True)
+    error = resize(squared, estimate.log_error.shape[2] / truth.shape[2]).sqrt() + 1e-3
+    return (error * (-estimate.log_error).exp() + estimate.log_error).mean()
+
+
 def warping(estimate: Estimate, i0: Tensor, i1: Tensor, truth: Tensor) -> Tensor:
     """Super SloMo's: each end warped onto the other, and both onto the true frame."""
     f01, f10 = resize(estimate.pair_flow, i0.shape[2] / estimate.pair_flow.shape[2]).split(2, 1)

@@ -44,6 +44,8 @@ class Objective(nn.Module):
             terms["smoothness"] = losses.smoothness(estimate.pair_flow, i0.shape[2] // estimate.pair_flow.shape[2])
         if "log_error" in self.weights:
             terms["log_error"] = losses.log_error(estimate.frame, truth)
+        if "confidence" in self.weights:
+            terms["confidence"] = losses.confidence(estimate, truth)
         if "tau_flow" in self.weights:
             terms["tau_flow"] = losses.tau_flow(estimate.flows, batch.tau_flow, batch.rendered)
         if "pair_flow" in self.weights:

@@ -23,6 +23,7 @@ class LossWeights(Settings):
     warping: Weight = 0
     smoothness: Weight = 0
     log_error: Weight = 0  # weighs easy and hard pictures alike, as a mean PSNR does
+    confidence: Weight = 0  # teaches the network to tell its own error
     # These need true flow, which only rendered scenes have.
     tau_flow: Weight = 0
     pair_flow: Weight = 0
@@ -65,9 +66,10 @@ class Stage(Settings):
 
 
 class Footage(Settings):
-    """Each of a batch's pairs comes from one of these three kinds, all that are given being equally likely."""
+    """Each of a batch's pairs comes from one of these three kinds."""
 
     photos: SettingsPath | None = None  # a folder of photographs, for rendered scenes
+    photos_weight: float = Field(default=1.0, gt=0)  # how many times as likely as each other kind
     videos: list[SettingsPath] = Field(default_factory=list)  # high-rate videos or image folders; events are simulated
     recordings: list[SettingsPath] = Field(default_factory=list)  # real frames and events, on one grid
     scenes: Count | None = None  # render this many once and keep them on disk; without it, each batch is new

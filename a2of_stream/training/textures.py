@@ -72,7 +72,7 @@ def photo_texture(photo: MatLike, rng: np.random.Generator) -> MatLike:
 def outline(rng: np.random.Generator) -> MatLike:
     """The opacity of one object."""
     size = TEXTURE_PX * 2
-    mask, r, kind = np.zeros((size, size), np.uint8), np.exp(rng.uniform(np.log(14), np.log(230))), rng.random()
+    mask, r, kind = np.zeros((size, size), np.uint8), np.exp(rng.uniform(np.log(7), np.log(230))), rng.random()
     if kind < 0.65:
         n = int(rng.integers(3, 24))
         angle = np.sort(rng.uniform(0, 2 * np.pi, n))
@@ -88,3 +88,16 @@ def outline(rng: np.random.Generator) -> MatLike:
             cv2.circle(mask, at.tolist(), int(rng.integers(2, 14)), 255, -1)
     softness = rng.uniform(0.4, 1.2) * (3 if rng.random() < 0.15 else 1)
     return cv2.GaussianBlur(cv2.resize(mask, (TEXTURE_PX, TEXTURE_PX), interpolation=cv2.INTER_AREA), (0, 0), softness)
+
+
+def droplets(rng: np.random.Generator) -> MatLike:
+    """The opacity of spray, sparks or debris: many small things, and at times the sheets and threads between them."""
+    size, spread = TEXTURE_PX * 2, rng.uniform(30, 220)
+    mask, typical_px = np.zeros((size, size), np.uint8), np.exp(rng.uniform(0.5, 1.8))
+    count = int(np.clip(spread**2 / typical_px**2 * np.exp(rng.uniform(-3.5, -0.5)), 10, 1500))
+    for at in (rng.normal(0, spread, (count, 2)).clip(-340, 340) + TEXTURE_PX).astype(int):
+        radius = max(round(typical_px * np.exp(rng.normal(0, 0.5))), 1)
+        tail = rng.normal(0, radius * (6 if rng.random() < 0.1 else 0.7), 2).astype(int)
+        cv2.line(mask, at.tolist(), (at + tail).clip(8, size - 8).tolist(), int(rng.integers(130, 256)), 2 * radius)
+    small = cv2.resize(mask, (TEXTURE_PX, TEXTURE_PX), interpolation=cv2.INTER_AREA)
+    return cv2.GaussianBlur(small, (0, 0), rng.uniform(0.4, 1.0))

@@ -34,7 +34,7 @@ def validate(network: A2OF, examples: Sequence[Examples], every_target: bool = F
     device, rows, columns = next(network.parameters()).device, [], list[Tensor]()
     for n, example in enumerate(x for x in examples for _ in range(TARGETS if every_target else 1)):
         batch, rendered = unpack(example.to(device), n % TARGETS), bool(example.rendered)
-        i0, i1, truth, whole, before, tau = (batch := degrade(batch, n) if rendered else batch)[:6]
+        i0, i1, truth, whole, before, tau = (batch := degrade(batch, n) if example.clean else batch)[:6]
         estimate = network.estimate(network.pair(i0, i1, whole), whole, before, tau)
         frame, blend = estimate.frame.clamp(0, 1), torch.lerp(i0, i1, tau)
         rows.append({"psnr_db": _psnr_db(frame, truth), "blend_psnr_db": _psnr_db(blend, truth)})
