@@ -1,4 +1,4 @@
-"""Measure speed, delay and memory."""
+"""Measure speed, latency and memory."""
 
 import sys
 from pathlib import Path

@@ -25,7 +25,7 @@ class _Pending(Download):
 
 
 class Lanes:
-    """Stands in for an `Engine` where the rate counts and the delay does not. Each pass is one batch."""
+    """Stands in for an `Engine` where the rate counts and the latency does not. Each pass is one batch."""
 
     def __init__(self, engines: Sequence[Engine]) -> None:
         self._first = first = engines[0]

@@ -114,7 +114,9 @@ def summarise(results: Sequence[dict[str, Any]], skip: int, with_events: bool) -
 
 
 def as_table(summary: dict[str, Any]) -> str:
-    results = summary["recordings"] + [summary["mean"] | {"recording": "mean"}] * (len(summary["recordings"]) > 1)
+    results = list(summary["recordings"])
+    if len(results) > 1:
+        results.append(summary["mean"] | {"recording": "mean"})
     lines = [f"skip {summary['skip']}" + ("" if summary["events"] else ", events withheld")]
     for result in results:
         lines += ["", f"{result['recording']}: {result['frames']} frames"]

@@ -14,13 +14,24 @@ from a2of_stream.common.jit import kernel
 LOOK_AHEAD = 24  # events; a large tensor is not in the cache, and waiting for each cell would take most of the time
 
 
+Planes = NDArray[np.float32]
+Areas = NDArray[np.int32]  # (N, 4): top, left, bottom and right
+
+
 def fill_tensors(
-    planes: NDArray[np.float32], parts: Iterable[NDArray[np.int64]], t0_us: int, t1_us: int, cuts_us: Sequence[int]
+    planes: Planes,
+    parts: Iterable[NDArray[np.int64]],
+    t0_us: int,
+    t1_us: int,
+    cuts_us: Sequence[int],
+    areas: Areas | None = None,
 ) -> None:
+    """Outside `areas`, which may overlap, the planes are left with values of no meaning."""
+    areas = np.array([[0, 0, *planes.shape[2:]]], np.int32) if areas is None else areas
     started, ends_us = 0, np.array([*cuts_us, t1_us], np.int64)
     for words in parts:
-        started = _add(planes, started, words, t0_us, ends_us)
-    _start(planes, started, len(planes))
+        started = _add(planes, areas, started, words, t0_us, ends_us)
+    _start(planes, areas, started, len(planes))
 
 
 @intrinsic
@@ -42,17 +53,21 @@ def _is_off(address: int) -> bool:
 
 
 @kernel
-def _start(planes: NDArray[np.float32], started: int, wanted: int) -> None:
+def _start(planes: Planes, areas: Areas, started: int, wanted: int) -> None:
     """Each slice of time starts as a copy of the one before, made when its first event comes."""
     for step in range(started, wanted):
-        target, source = planes[(step + 1) % len(planes)].reshape(-1), planes[step].reshape(-1)
-        for cell in range(len(target)):
-            target[cell] = source[cell] if step else 0
+        for channel in range(4):
+            target_plane, source_plane = planes[(step + 1) % len(planes), channel], planes[step, channel]
+            for top, left, bottom, right in areas:
+                for y in range(top, bottom):
+                    target, source = target_plane[y, left:right], source_plane[y, left:right]
+                    for x in range(len(target)):
+                        target[x] = source[x] if step else 0
 
 
 @kernel
 def _add(
-    planes: NDArray[np.float32], started: int, words: NDArray[np.int64], t0_us: int, ends_us: NDArray[np.int64]
+    planes: Planes, areas: Areas, started: int, words: NDArray[np.int64], t0_us: int, ends_us: NDArray[np.int64]
 ) -> int:
     slots, _, height, width = planes.shape
     cells, area, t1_us = planes.reshape(-1), height * width, ends_us[-1]
@@ -72,7 +87,7 @@ def _add(
         while step and t_us <= ends_us[step - 1]:
             step -= 1
         if step >= started:
-            _start(planes, started, step + 1)
+            _start(planes, areas, started, step + 1)
             started = step + 1
         cell = _is_off(address) * area + y * width + x
         share = np.float32((t_us - t0_us) * per_us)

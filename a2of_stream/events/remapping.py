@@ -56,10 +56,10 @@ class Remapping(NamedTuple):
 
 
 def _average(sums: Tensor, shares: Tensor, holes: Tensor) -> Tensor:
-    """Turn sums into means, and copy a neighbour into each pixel that no sensor pixel fell on."""
-    sums[:, :2, : shares.shape[0], : shares.shape[1]] *= shares
+    """Copy a neighbour into each pixel that no sensor pixel fell on, and turn sums into means."""
     if len(holes):
         sums[:, :, holes[:, 1], holes[:, 0]] = sums[:, :, holes[:, 3], holes[:, 2]]
+    sums[:, :2, : shares.shape[0], : shares.shape[1]] *= shares
     return sums
 
 
@@ -92,6 +92,7 @@ def _gathering_tables(to_output: Coordinates, to_sensor: Coordinates, seen: NDAr
     hole_y, hole_x = np.nonzero(seen & (gathered == 0))
     sensor_x, sensor_y = nearest[hole_y, hole_x].T
     holes = np.column_stack([hole_x, hole_y, cells[sensor_y, sensor_x]])
+    gathered[hole_y, hole_x] = gathered[holes[:, 3], holes[:, 2]]
     return [_address_table(cells, used), (1 / np.maximum(gathered, 1)).astype(np.float32), holes]
 
 

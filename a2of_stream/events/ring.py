@@ -7,8 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from a2of_stream.events.correction import BLOCK_PX, NO_CORRECTION, Correction, Origins, block_origins
 from a2of_stream.events.remapping import Remapping
-from a2of_stream.events.store import EventStore
+from a2of_stream.events.store import EventStore, Request
 from a2of_stream.packets import REORDER_US, EventBatch, EventMap, event_words
 
 MAX_EVENTS = 1 << 24  # 256 MiB
@@ -36,8 +37,15 @@ class EventRing:
     `event_map`, the tensors lie on another grid than the sensor's.
     """
 
-    def __init__(self, device: str = "cpu", max_events: int = MAX_EVENTS, event_map: EventMap | None = None) -> None:
-        self._max_events = max_events
+    def __init__(
+        self,
+        device: str = "cpu",
+        max_events: int = MAX_EVENTS,
+        event_map: EventMap | None = None,
+        size: tuple[int, int] | None = None,
+    ) -> None:
+        """`size` is that of the frames, (H, W), if a stack may show only parts of them."""
+        self._max_events, self._size = max_events, size
         self._store = _store_kind(device)(device, max_events, event_map and Remapping.of(event_map, device))
         self._batches: deque[_Held] = deque()
         self._start = self._end = 0
@@ -70,15 +78,28 @@ class EventRing:
         self._batches.clear()
         self._start, self._lost_until_us = self._end, None
 
-    def fill(self, out: Tensor, t0_us: int, t1_us: int, cuts_us: Sequence[int]) -> bool:
-        """Fill `out` with the stack that `tensor` defines. Returns False if some of its events were overwritten."""
-        end = next((held.end for held in self._batches if held.until_us > t1_us + REORDER_US), self._end)
-        self._store.fill(out, self._start, end, t0_us, t1_us, cuts_us)
-        return self._lost_until_us is None or self._lost_until_us <= t0_us
+    def fill(
+        self,
+        out: Tensor,
+        t0_us: int,
+        t1_us: int,
+        cuts_us: Sequence[int],
+        correction: Correction = NO_CORRECTION,
+        origins: Origins | None = None,
+    ) -> bool:
+        """Fill `out` with the stack that `tensor` defines. Returns False if some of its events were overwritten.
 
-    def fill_empty(self, out: Tensor, t0_us: int, t1_us: int, cuts_us: Sequence[int]) -> bool:
-        self._store.fill(out, self._end, self._end, t0_us, t1_us, cuts_us)
-        return True
+        With `origins`, its blocks show those places of the frame.
+        """
+        t0_us, t1_us, *cuts_us = (t_us + correction.latency_us for t_us in (t0_us, t1_us, *cuts_us))
+        height, width = out.shape[2:]
+        if origins is None and correction.shifts is not None:
+            origins = block_origins(height // BLOCK_PX, width // BLOCK_PX)
+        sources = None if origins is None else correction.sources(origins)
+        request = Request(t0_us, t1_us, cuts_us, correction.false_events, self._size or (height, width), sources)
+        end = next((held.end for held in self._batches if held.until_us > t1_us + REORDER_US), self._end)
+        self._store.fill(out, self._start if correction.use_events else end, end, request)
+        return self._lost_until_us is None or self._lost_until_us <= t0_us or not correction.use_events
 
     def _grow(self, needed: int) -> None:
         if self._store.capacity < min(needed, self._max_events):

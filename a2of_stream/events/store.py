@@ -2,15 +2,27 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from a2of_stream.events.correction import FalseEvents, Origins
 from a2of_stream.events.remapping import Remapping
 
 Words = TypeVar("Words", Tensor, NDArray[np.int64])
+
+
+class Request(NamedTuple):
+    """For the stack that `tensor` defines."""
+
+    t0_us: int
+    t1_us: int
+    cuts_us: Sequence[int]
+    false_events: FalseEvents
+    size: tuple[int, int]  # (H, W) of the frames
+    sources: Origins | None  # where in the frame each block of the stack takes its events, if not in place
 
 
 class EventStore(ABC):
@@ -29,7 +41,7 @@ class EventStore(ABC):
         """Keep the events from `start` to `end`. If memory runs out, nothing has changed."""
 
     @abstractmethod
-    def fill(self, out: Tensor, start: int, end: int, t0_us: int, t1_us: int, cuts_us: Sequence[int]) -> None: ...
+    def fill(self, out: Tensor, start: int, end: int, request: Request) -> None: ...
 
 
 def spans(ring: Words, start: int, end: int) -> list[Words]:

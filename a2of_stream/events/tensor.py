@@ -12,13 +12,14 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from a2of_stream.events.correction import BLOCK_PX
 from a2of_stream.packets import Events, event_words
 
 
 def add_events(slices: Tensor, words: Tensor, window_us: Tensor, cuts_us: Tensor) -> None:
     """Add each event to the one slice of time that it lies in, for `accumulate`. No shape depends on the data.
 
-    `words` are as `records.event_words` lays them out. Events outside `window_us`, (t0, t1), or the tensor are ignored.
+    `words` are as `packets.event_words` lays them out. Events outside `window_us`, (t0, t1), or the tensor are ignored.
     Cuts after t1 are padding.
     """
     _, _, height, width = slices.shape
@@ -33,6 +34,22 @@ def add_events(slices: Tensor, words: Tensor, window_us: Tensor, cuts_us: Tensor
     share = ((t_us - t0_us).double() * (t1_us - t0_us).double().reciprocal()).float()
     cells.index_add_(0, cell, inside.float())
     cells[2 * area :].scatter_reduce_(0, cell, torch.where(inside, share, 0), "amax")
+
+
+def is_false(words: Tensor, bursts_us: Tensor, hot_pixels: Tensor) -> Tensor:
+    """Which events `correction.FalseEvents` names. Both of its lists are padded with a larger value."""
+    in_burst = torch.bucketize(words[:, 0].contiguous(), bursts_us) % 2 == 1
+    address = words[:, 1] & 0xFFFFFFFF
+    return in_burst | (hot_pixels[torch.bucketize(address, hot_pixels[:-1])] == address)
+
+
+def gathered(stack: Tensor, sources: Tensor, size: tuple[int, int]) -> Tensor:
+    """A stack of the blocks at `sources`, with no events beyond a frame of `size`."""
+    steps = torch.arange(BLOCK_PX, device=stack.device)
+    x = (sources[:, None, :, None, 0] + steps).expand(-1, BLOCK_PX, -1, -1).flatten(2).flatten(0, 1)
+    y = (sources[:, None, :, None, 1] + steps[:, None, None]).expand(-1, -1, -1, BLOCK_PX).flatten(2).flatten(0, 1)
+    inside = (x >= 0) & (x < size[1]) & (y >= 0) & (y < size[0])
+    return stack[:, :, y * inside, x * inside] * inside
 
 
 def accumulate(slices: Tensor) -> None:

@@ -30,7 +30,7 @@ def _close_after(process: "subprocess.Popen[bytes]", subscriber: Subscriber) -> 
 def measure(
     assignments: Sequence[str], formats: Sequence[FrameFormat], factors: Sequence[int], seconds: float
 ) -> Iterator[dict[str, Any]]:
-    """The delay runs from a pair's second frame being taken to its arrival, after the pair's new frames."""
+    """The latency runs from a pair's second frame being taken to its arrival, after the pair's new frames."""
     for frame_format in formats:
         for factor in factors:
             with tempfile.TemporaryDirectory() as folder:

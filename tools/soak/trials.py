@@ -112,8 +112,8 @@ def endurance(run: Watched, seconds: float) -> Iterator[str]:
         [statistics.median(column) for column in zip(*part)] for part in (samples[tenth : 2 * tenth], samples[-tenth:])
     )
     found = f"memory {memory:.0f} → {last_memory:.0f} MB, open files {files:.0f} → {last_files:.0f}, "
-    found += f"delay {delay_ms:.0f} → {last_delay_ms:.0f} ms"
-    # The delay follows the machine's load, up to `max_delay_ms`.
+    found += f"latency {delay_ms:.0f} → {last_delay_ms:.0f} ms"
+    # The latency follows the machine's load, up to `max_delay_ms`.
     require(last_memory <= 1.05 * memory and last_files <= files and last_delay_ms <= delay_ms + 250, found)
     yield f"{seconds / 60:.3g} minutes: {found}"
 

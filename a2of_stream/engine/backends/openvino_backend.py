@@ -39,7 +39,7 @@ class OpenVinoBackend(Backend):
         self.version = openvino.get_version()
         self.hardware = self._core.get_property("CPU", "FULL_DEVICE_NAME").strip()
         has_bfloat16 = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        self.precisions = ["bfloat16"] * has_bfloat16 + ["float32"]
+        self.precisions = ["bfloat16", "float32"] if has_bfloat16 else ["float32"]
 
     def build(self, graph: nn.Module, inputs: Sequence[Tensor], stem: Path) -> None:
         with warnings.catch_warnings():

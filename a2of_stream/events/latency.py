@@ -1,0 +1,77 @@
+"""Tracks how late the sensor's pixels answer. It is a few milliseconds, and more in the dark."""
+
+from a2of_stream.events.recent import RecentEvents
+from a2of_stream.packets import EVENT_DTYPE, EventBatch, Frame
+from a2of_stream.timesync.matching import EventHistory, OnSensor, View
+from a2of_stream.timesync.offset import Evidence, Offset
+
+MOST_LATENCY_US = 20_000
+FIRST_PAIRS, PAIRS_BETWEEN, KEPT_PAIRS = 3, 16, 8  # the first are all measured, and then one now and then
+LEAST_CORRELATION = 0.4
+LEAST_LATENCY_US = 300
+
+
+def as_latency_us(offset: Offset | None) -> int | None:
+    """None unless the measurement is sure enough to help."""
+    if offset is None or abs(offset.correlation) < LEAST_CORRELATION or not offset.within(0.5):
+        return None
+    if abs(offset.offset_us) > MOST_LATENCY_US:
+        return None
+    return offset.offset_us if abs(offset.offset_us) > max(LEAST_LATENCY_US, offset.error_us / 2) else 0
+
+
+class Latency:
+    """A fixed latency."""
+
+    def __init__(self, latency_us: int = 0) -> None:
+        self.latency_us = self.next_us = latency_us  # of the next pair, and of the one after
+
+    def pair_taken(self, first: Frame, second: Frame, events: RecentEvents) -> None:
+        pass
+
+    def events_came(self, until_us: int, events: RecentEvents) -> None:
+        pass
+
+
+class LatencyTracker(Latency):
+    """A pair is measured while the host waits for the next, and counts from the one after that, live and in replay."""
+
+    def __init__(self, on_sensor: OnSensor, known_us: int | None = None) -> None:
+        super().__init__(known_us or 0)
+        self._on_sensor, self._least_pairs = on_sensor, 1 if known_us is None else FIRST_PAIRS
+        self._is_known = known_us is not None
+        self._evidence: Evidence | None = None
+        self._pending: tuple[Frame, Frame] | None = None
+        self._pairs = 0
+
+    def pair_taken(self, first: Frame, second: Frame, events: RecentEvents) -> None:
+        self._measure(events)
+        self.latency_us, self._pairs = self.next_us, self._pairs + 1
+        is_learning = not self._is_known and self._pairs <= FIRST_PAIRS
+        if is_learning or self._pairs % PAIRS_BETWEEN == 0:
+            self._pending = first, second
+
+    def events_came(self, until_us: int, events: RecentEvents) -> None:
+        if self._pending and until_us > self._pending[1].t_us + self._reach_us(*self._pending) * 5 // 4:
+            self._measure(events)
+
+    @staticmethod
+    def _reach_us(first: Frame, second: Frame) -> int:
+        return min((second.t_us - first.t_us) * 3 // 4, 2 * MOST_LATENCY_US)
+
+    def _measure(self, events: RecentEvents) -> None:
+        if not self._pending:
+            return
+        (first, second), self._pending = self._pending, None
+        reach_us, interval_us = self._reach_us(first, second), second.t_us - first.t_us
+        if self._evidence is None:
+            self._evidence = Evidence(reach_us, -reach_us, reach_us, KEPT_PAIRS)
+        pair = (first.t_us, View(first.image, self._on_sensor)), (second.t_us, View(second.image, self._on_sensor))
+        start_us, end_us = self._evidence.span_us([pair])
+        history = EventHistory()
+        history.interval_us = interval_us
+        for words in events.between(start_us, end_us):
+            history.add(EventBatch(words.reshape(-1).view(EVENT_DTYPE), int(words[-1, 0])))
+        if self._evidence.add([pair], history.between(start_us, end_us)) and len(self._evidence) >= self._least_pairs:
+            found_us = as_latency_us(self._evidence.estimate())
+            self.next_us = self.next_us if found_us is None else found_us
