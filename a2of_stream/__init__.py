@@ -5,19 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from a2of_stream.api.interpolator import Interpolator
+    from a2of_stream.api.predictor import Predictor
     from a2of_stream.errors import InputError, ProductError
     from a2of_stream.packets import Frame, make_events
     from a2of_stream.recordings import open_recording
     from a2of_stream.transport.subscriber import Subscriber
 
 __version__ = "0.1.0"
-__all__ = ["Frame", "InputError", "Interpolator", "ProductError", "Subscriber", "make_events", "open_recording"]
+__all__ = ["Frame", "InputError", "Interpolator", "Predictor", "ProductError", "Subscriber", "make_events", "open_recording"]
 
 # Imported on first use, so that a subscriber never loads torch.
 _HOMES = {
     "Frame": "packets",
     "InputError": "errors",
     "Interpolator": "api.interpolator",
+    "Predictor": "api.predictor",
     "ProductError": "errors",
     "Subscriber": "transport.subscriber",
     "make_events": "packets",

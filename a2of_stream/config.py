@@ -29,7 +29,9 @@ from a2of_stream.transport.publisher import PublisherSettings
 
 PRESETS = Path(__file__).with_name("presets")
 DEFAULT_FACTOR = 8
+MOST_LATENCY_MS = 20
 
+Mode = Literal["interpolate", "predict", "both"]
 CameraSettings = Annotated[
     DavisSettings | BaslerSettings | OpenCVSettings | SimulatedCameraSettings | RecordedSettings | SimulatorSettings,
     Field(discriminator="kind"),
@@ -54,10 +56,14 @@ class MetricsSettings(Settings):
 class Processing(GeometrySettings):
     """What live and replay have in common."""
 
+    mode: Mode = "interpolate"
     factor: int | None = Field(default=None, ge=1, le=1024)
     fps: float | None = Field(default=None, ge=0.01, le=100_000)
     network: NetworkName = DEFAULT_NETWORK
     weights: SettingsPath | None = None
+    predictor_weights: SettingsPath | None = None
+    event_latency_ms: Literal["auto"] | Annotated[float, Field(ge=-MOST_LATENCY_MS, le=MOST_LATENCY_MS)] = "auto"
+    keep_grain: bool = True
     engine: EngineSettings = Field(default_factory=EngineSettings)
     output: OutputSettings = OutputSettings()
     insecure: bool = False
@@ -72,6 +78,14 @@ class Processing(GeometrySettings):
     def frames_per_pair(self) -> int | None:
         """None when that depends on the camera's rate."""
         return None if self.fps else self.factor or DEFAULT_FACTOR
+
+    @property
+    def interpolates(self) -> bool:
+        return self.mode != "predict" and self.frames_per_pair != 1
+
+    @property
+    def predicts(self) -> bool:
+        return self.mode != "interpolate"
 
     @property
     def expected_burst(self) -> int:
@@ -102,7 +116,7 @@ class Config(Processing):
     def input_paths(self) -> list[Path]:
         """Every file and folder that it names to be read."""
         sources = self.sources.values()
-        named = [self.weights, self.geometry, self.camera_info, *(value for source in sources for _, value in source)]
+        named = [self.weights, self.predictor_weights, self.geometry, self.camera_info, *(value for source in sources for _, value in source)]
         devices = [source.device for source in sources if isinstance(source, OpenCVSettings)]  # it may be a video
         files = [Path(x).expanduser() for x in devices if isinstance(x, str) and "://" not in x]
         return [x for x in named if isinstance(x, Path)] + files

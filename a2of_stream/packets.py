@@ -138,6 +138,8 @@ class EventSlice(NamedTuple):
 class Sink:
     """Where the stream goes. Every sink gets the same calls, and takes what it needs of them."""
 
+    takes_both_streams = False  # or else it gets the predicted frames in `predict` mode, and otherwise the others
+
     def __enter__(self) -> Self:
         return self
 
@@ -195,6 +197,13 @@ def make_events(t_us: ArrayLike, x: ArrayLike, y: ArrayLike, on: ArrayLike) -> E
 
 def select_events(events: Events, keep: NDArray[np.bool_]) -> Events:
     return np.compress(keep, event_words(events), 0).reshape(-1).view(EVENT_DTYPE)
+
+
+def sorted_events(events: Events) -> Events:
+    t_us = events["t_us"]
+    if (t_us[1:] >= t_us[:-1]).all():
+        return events
+    return np.take(event_words(events), np.argsort(t_us, kind="stable"), 0).reshape(-1).view(EVENT_DTYPE)
 
 
 def event_words(events: Events) -> NDArray[np.int64]:

@@ -1,122 +1,91 @@
 """New frames in the caller's process, with no camera and no socket."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from a2of_stream.api.arguments import as_array, checked_events, checked_frame, device_of, on_device, whole_microseconds
 from a2of_stream.common.settings import validate
 from a2of_stream.config import Processing
 from a2of_stream.engine.engine import MAX_SLOTS
+from a2of_stream.engine.runner import Extras
 from a2of_stream.errors import InputError
+from a2of_stream.events.analysis import Analyser
 from a2of_stream.geometry.mapping import Geometry
 from a2of_stream.model.registry import DEFAULT_NETWORK
-from a2of_stream.packets import (
-    EVENT_DTYPE,
-    MAX_SIDE_PX,
-    EventBatch,
-    Events,
-    Frame,
-    FrameFormat,
-    Image,
-    join_events,
-    make_events,
-)
-from a2of_stream.pipeline.frame_maker import OFFLINE_MAX_EVENTS, FrameMaker, configured_network
-
-_FIELDS = (("t_us", "t", "timestamp"), ("x",), ("y",), ("on", "p", "polarity"))  # ours, and the camera SDKs'
-_END_OF_TIME_US = 1 << 62
+from a2of_stream.packets import EventBatch, Events, Frame, FrameFormat, select_events, sorted_events
+from a2of_stream.pipeline.frame_maker import FrameMaker, configured_networks
 
 
 class Interpolator:
-    """Builds an engine for each frame size that it meets, and keeps the last. Use one per thread.
+    """Builds engines for each frame size that it meets, and keeps the last size's. Use one per thread.
 
-    `engine` takes the keys of a configuration's `engine` section, such as `precision`.
+    `engine` takes the keys of a configuration's `engine` section, such as `precision`. No call depends on another, so
+    the sensor's latency is not tracked here, but given.
     """
 
     def __init__(
-        self, weights: str | Path | None = None, backend: str = "auto", network: str = DEFAULT_NETWORK, **engine: Any
+        self,
+        weights: str | Path | None = None,
+        backend: str = "auto",
+        network: str = DEFAULT_NETWORK,
+        *,
+        keep_grain: bool = True,
+        event_latency_ms: float = 0,
+        **engine: Any,
     ) -> None:
         values = {"weights": weights, "network": network, "engine": {"backend": backend, **engine}}
-        self._settings = validate(Processing, values | {"factor": MAX_SLOTS + 1}, None)
-        self._network = configured_network(self._settings)
-        self._maker: FrameMaker | None = None
+        values |= {"factor": MAX_SLOTS + 1, "keep_grain": keep_grain, "event_latency_ms": event_latency_ms}
+        self._settings = validate(Processing, values, None)
+        if self._settings.event_latency_ms == "auto":
+            raise InputError("event_latency_ms must be a number here: `status` and `replay` tell a sensor's")
+        self._latency_us = round(self._settings.event_latency_ms * 1000)
+        self._networks = configured_networks(self._settings)
+        self._parts: tuple[FrameMaker, Analyser] | None = None
 
-    def __call__(
-        self, frame0: Frame, frame1: Frame, events: Events | EventBatch | Iterable[EventBatch], times_us: ArrayLike
-    ) -> Image:
-        """One image for each of `times_us`, stacked. Events outside the pair or the frame are ignored."""
-        first, second = _checked_frame(frame0, "frame0"), _checked_frame(frame1, "frame1")
-        frame_format = FrameFormat.of(first.image)
+    def __call__(self, frame0: Frame, frame1: Frame, events: Any, times_us: ArrayLike, confidence: bool = False) -> Any:
+        """One image for each of `times_us`, stacked; with `confidence`, those and a stack of their (H, W) maps.
+
+        Events outside the pair or the frame are ignored. If `frame0` holds a torch tensor, the results are tensors.
+        """
+        first, second = checked_frame(frame0, "frame0"), checked_frame(frame1, "frame1")
         if first.image.shape != second.image.shape:
-            raise InputError(f"frame0 is {frame_format}, but frame1 is {FrameFormat.of(second.image)}")
+            raise InputError(f"frame0 is {FrameFormat.of(first.image)}, but frame1 is {FrameFormat.of(second.image)}")
         if second.t_us <= first.t_us:
             raise InputError(f"frame1 ({second.t_us} µs) must be later than frame0 ({first.t_us} µs)")
-        times = _whole_microseconds(np.ravel(times_us), "times_us")
+        times = whole_microseconds(np.ravel(as_array(times_us)), "times_us")
         if len(outside := times[(times < first.t_us) | (times > second.t_us)]):
             raise InputError(f"the time {outside[0]} µs lies outside the pair, {first.t_us} to {second.t_us} µs")
-        batch = EventBatch(_checked_events(events), _END_OF_TIME_US)
+        events = checked_events(events)
 
         images = np.empty((len(times), *first.image.shape), np.uint8)
+        maps = np.full((len(times) if confidence else 0, *first.image.shape[:2]), 255, np.uint8)
         images[times == first.t_us], images[times == second.t_us] = first.image, second.image
         if between_us := np.setdiff1d(times, [first.t_us, second.t_us]).tolist():
-            maker = self._maker_for(frame_format)
-            maker.ring.clear()
-            maker.ring.push(batch)
-            for made in list(maker.batches(first, second, between_us)):
-                for t_us, image in zip(made.times_us, made.images()):
-                    images[times == t_us] = image.reshape(first.image.shape)
-        return images
+            for frame in self._made(first, second, events, between_us, confidence):
+                for index in np.flatnonzero(times == frame.t_us):
+                    images[index] = frame.image.reshape(first.image.shape)
+                    if confidence:
+                        maps[index] = frame.confidence
+        device = device_of(frame0.image)
+        return (on_device(images, device), on_device(maps, device)) if confidence else on_device(images, device)
 
-    def _maker_for(self, frame_format: FrameFormat) -> FrameMaker:
-        if self._maker is None or self._maker.frame_format != frame_format:
+    def _made(self, first: Frame, second: Frame, events: Events, times_us: list[int], confidence: bool) -> list[Frame]:
+        frame_format = FrameFormat.of(first.image)
+        if self._parts is None or self._parts[0].frame_format != frame_format:
             geometry = Geometry(self._settings, frame_format, frame_format[:2])
-            self._maker = FrameMaker(self._network, self._settings, geometry)
-        return self._maker
-
-
-def _checked_frame(frame: Any, name: str) -> Frame:
-    if not (hasattr(frame, "image") and hasattr(frame, "t_us")):
-        raise InputError(f"{name} needs its time: pass a2of_stream.Frame(image, t_us)")
-    image = np.asarray(frame.image)
-    if image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,)):
-        raise InputError(f"{name} must be uint8, (H, W) grey or (H, W, 3) RGB, and is {image.dtype} {image.shape}")
-    if not all(1 <= side <= MAX_SIDE_PX for side in image.shape[:2]):
-        raise InputError(f"{name} is {FrameFormat.of(image)}, and a side must be 1 to {MAX_SIDE_PX} pixels")
-    return Frame(image, int(_whole_microseconds(np.asarray(frame.t_us), f"{name}.t_us")))
-
-
-def _whole_microseconds(times: NDArray, name: str) -> NDArray[np.int64]:
-    if times.dtype.kind not in "iuf" or (times.dtype.kind == "f" and not np.isfinite(times).all()):
-        raise InputError(f"{name} must be numbers of microseconds")
-    if times.dtype.kind == "f" and times.size and 0 < np.abs(times).max() < 1:
-        raise InputError(f"{name} must be microseconds on the frames' clock, and not seconds or shares of the pair")
-    return (times.round() if times.dtype.kind == "f" else times).astype(np.int64)
-
-
-def _checked_events(events: Any) -> Events:
-    if isinstance(events, EventBatch):
-        events = events.events
-    if not isinstance(events, np.ndarray):
-        if not isinstance(events, Iterable):
-            raise InputError("events must be a structured array, an EventBatch or a list of them; [] means none")
-        events = join_events([_as_ours(part.events if isinstance(part, EventBatch) else part) for part in events])
-    if len(events) > OFFLINE_MAX_EVENTS:
-        raise InputError(f"{len(events)} events are more than the limit of {OFFLINE_MAX_EVENTS} for one call")
-    return _as_ours(events)
-
-
-def _as_ours(events: Any) -> Events:
-    dtype = getattr(events, "dtype", None)
-    if dtype == EVENT_DTYPE:
-        return events
-    present = getattr(dtype, "names", None) or ()
-    names = [next((name for name in known if name in present), None) for known in _FIELDS]
-    if None in names:
-        raise InputError("events need the fields t_us, x, y and on: see a2of_stream.make_events(t_us, x, y, on)")
-    t_us, x, y, on = (events[name] for name in names)
-    if t_us.dtype.kind == "f" and (t_us != t_us.round()).any():
-        raise InputError("the events' times must be whole microseconds")
-    return make_events(t_us, x, y, on)
+            self._parts = FrameMaker(self._networks, self._settings, geometry), Analyser(frame_format[:2])
+        maker, analyser = self._parts
+        first, second = (Frame(np.ascontiguousarray(x.image.reshape(frame_format.shape)), x.t_us) for x in (first, second))
+        start_us, end_us = first.t_us + self._latency_us, second.t_us + self._latency_us
+        inside = (events["t_us"] > start_us) & (events["t_us"] <= end_us)
+        batch = EventBatch(sorted_events(events if inside.all() else select_events(events, inside)), end_us)
+        maker.ring.clear()
+        maker.ring.push(batch)
+        analyser.restart()
+        analyser.events.push(batch)
+        plan = maker.plan(analyser.analyse(first, second, self._latency_us))
+        made = maker.interpolate(first, second, times_us, plan, plan.keys(len(times_us)), Extras(confidence=confidence))
+        return [frame for batch in list(made) for frame in batch.frames()]

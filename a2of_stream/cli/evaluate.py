@@ -3,13 +3,14 @@ import json
 from pathlib import Path
 
 from a2of_stream.cli.cluster_options import add_cluster_option, cluster_address
-from a2of_stream.cli.processing_options import add_scoring_options, processing_settings
+from a2of_stream.cli.processing_options import add_mode_option, add_scoring_options, processing_settings
 from a2of_stream.cli.recording_options import recording_options
 from a2of_stream.common.outputs import OutputKind, check_output, write_atomically
 from a2of_stream.datasets.discovery import find_recordings
 from a2of_stream.datasets.dispatch import exit_status
 from a2of_stream.datasets.evaluate import evaluate_all, evaluate_one
 from a2of_stream.datasets.protocol import Task
+from a2of_stream.errors import InputError
 
 _REPORT = OutputKind("an earlier report", signature=b"<title>Worst frames</title>")
 
@@ -21,12 +22,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rife", action="store_true", help="also score RIFE 4.0, which uses no events")
     parser.add_argument("--report", type=Path, metavar="PAGE.html", help="write the worst frames and their error maps")
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier report")
+    add_mode_option(parser)
     add_cluster_option(parser)
     add_scoring_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    settings, options = processing_settings(arguments), recording_options(arguments)
+    settings, options = processing_settings(arguments, mode=arguments.mode), recording_options(arguments)
+    if settings.mode == "both":
+        raise InputError("evaluate scores one stream: give --mode interpolate or --mode predict")
     cluster = cluster_address(arguments, settings)
     keywords = {"skip": arguments.skip, "with_events": not arguments.withhold_events}
     common = {"rife": arguments.rife, "report": bool(arguments.report), "keywords": keywords}
@@ -39,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     from a2of_stream.evaluation.worst_frames import page  # late: torch is slow to import
 
     if results := [reply.result for reply in replies if not reply.error]:
-        summary = summarise([result["scores"] for result in results], **keywords)
+        summary = summarise([result["scores"] for result in results], mode=settings.mode, **keywords)
         if failed := {str(task.recording): reply.error for task, reply in zip(tasks, replies) if reply.error}:
             summary["failed"] = failed
         print(json.dumps(summary, indent=2) if arguments.json else as_table(summary))

@@ -1,12 +1,12 @@
 """The flags of every command that makes frames from a recording."""
 
 import argparse
-from typing import Any
+from typing import Any, get_args
 
 from a2of_stream.cli.config_options import add_set_option
 from a2of_stream.cli.recording_options import add_recording_options
 from a2of_stream.common.settings import validate
-from a2of_stream.config import Processing
+from a2of_stream.config import Mode, Processing
 
 
 def add_processing_options(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +19,12 @@ def add_processing_options(parser: argparse.ArgumentParser) -> None:
     add_recording_options(parser)
 
 
+def add_mode_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--mode", choices=get_args(Mode), help="predict makes each frame from earlier input alone (default: interpolate)"
+    )
+
+
 def add_scoring_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--skip", type=int, default=3, metavar="K", help="hold back K frames of K + 1 (default: 3)")
     add_processing_options(parser)
@@ -27,4 +33,8 @@ def add_scoring_options(parser: argparse.ArgumentParser) -> None:
 def processing_settings(arguments: argparse.Namespace, **others: Any) -> Processing:
     given = {key: getattr(arguments, key) for key in ("weights", "geometry", "crop", "scale", "camera_info")} | others
     values = {key: value for key, value in given.items() if value is not None}
-    return validate(Processing, values, None, assignments=arguments.set)
+    settings = validate(Processing, values, None, assignments=arguments.set)
+    if settings.mode == "predict" and arguments.weights:  # they are those of the one network that runs
+        values["predictor_weights"] = values.pop("weights")
+        return validate(Processing, values, None, assignments=arguments.set)
+    return settings

@@ -2,7 +2,7 @@ import argparse
 from pathlib import Path
 
 from a2of_stream.cli.cluster_options import add_cluster_option, cluster_address
-from a2of_stream.cli.processing_options import add_processing_options, processing_settings
+from a2of_stream.cli.processing_options import add_mode_option, add_processing_options, processing_settings
 from a2of_stream.cli.recording_options import open_from_arguments, recording_options
 from a2of_stream.config import Processing
 from a2of_stream.datasets.naming import FORMATS
@@ -33,13 +33,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--side-by-side", action="store_true", help="show the camera's own frames beside the new ones")
     parser.add_argument("--output-dir", type=Path, metavar="DIR", help="an output per recording, unless finished")
     parser.add_argument("--format", choices=FORMATS, help=f"of those outputs; png is a folder (default: {_FORMAT})")
+    add_mode_option(parser)
     add_cluster_option(parser)
     add_processing_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     output = {"endpoint": arguments.publish} if arguments.publish else None
-    settings = processing_settings(arguments, factor=arguments.factor, fps=arguments.fps, output=output)
+    settings = processing_settings(arguments, factor=arguments.factor, fps=arguments.fps, mode=arguments.mode, output=output)
     if arguments.output_dir:
         return _replay_many(arguments, settings)
     if len(arguments.recordings) > 1:

@@ -34,7 +34,8 @@ def evaluate_one(task: Task, engines: "EngineCache") -> dict[str, Any]:
     from a2of_stream.evaluation.worst_frames import WorstFrames
 
     with fatal_errors():
-        networks = {OURS: engines.network(task.settings)} | ({"rife": engines.rife()} if task.arguments["rife"] else {})
+        (ours,) = engines.networks(task.settings.model_copy(update={"factor": None}))  # `skip` sets the rate
+        networks = {OURS: ours} | ({"rife": engines.rife()} if task.arguments["rife"] else {})
     recording, worst = task.open_recording(), WorstFrames()
     observe, keywords = worst.observer(recording.path), task.arguments["keywords"]
     scores = evaluate(recording, task.settings, networks, observe=observe, opener=engines.open_engine, **keywords)

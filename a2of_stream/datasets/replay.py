@@ -90,7 +90,7 @@ def replay_one(task: Task, engines: "EngineCache") -> dict[str, Any]:
     """A worker's part. A cluster repeats the task of a worker that it has lost, and that one may have finished it."""
     output, fingerprint = Path(task.arguments["output"]), task.arguments["fingerprint"]
     with fatal_errors():
-        engines.network(task.settings)
+        engines.networks(task.settings)
     if why_not_finished(output, task.recording, fingerprint):
         try:
             return {"summary": _make(task, engines, output, fingerprint)}
@@ -111,8 +111,7 @@ def _make(task: Task, engines: "EngineCache", output: Path, fingerprint: dict[st
         receipt.inputs |= input_digests(task.recording, [settings.weights])
     overwrite, video = task.arguments["overwrite"], task.arguments["video"]
     with open_video(output, settings, overwrite, inputs=recording.inputs, **video) as sink:
-        network = engines.network(settings)
-        maker = FrameMaker(network, settings, source.geometry, overlap=True, opener=engines.open_engine)
+        maker = FrameMaker(engines.networks(settings), settings, source.geometry, overlap=True, opener=engines.open_engine)
         status = play(source, maker, [sink], frame_count=recording.frame_count)
         if not output.exists():  # a kill just after the output appears must not leave it without a receipt
             receipt.write(output)

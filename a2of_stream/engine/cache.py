@@ -15,6 +15,7 @@ from a2of_stream.common.outputs import write_atomically
 from a2of_stream.errors import InputError
 
 MANIFEST = "manifest.json"
+_SHAPING_CODE = ("model/*.py", "engine/graphs.py", "engine/grain.py", "engine/backends/*.py")
 
 
 def weights_digest(network: nn.Module) -> str:
@@ -30,7 +31,7 @@ def weights_digest(network: nn.Module) -> str:
 def code_digest() -> str:
     """Of the code that shapes an engine, so that an upgrade never runs an old one."""
     package = Path(__file__).parents[1]
-    files = sorted([*package.glob("model/*.py"), *package.glob("engine/**/*.py")])
+    files = sorted(path for pattern in _SHAPING_CODE for path in package.glob(pattern))
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from a2of_stream.engine.engine import Engine
 from a2of_stream.engine.graphs import Graphs
+from a2of_stream.engine.runner import Extras
 from a2of_stream.packets import Frame, FrameFormat, Image
 
 LEAST_PSNR_DB = 50.0
@@ -61,7 +62,7 @@ def psnr_against_torch_db(engines: Sequence[Engine], reference: Graphs) -> float
             if number == len(counts) - 1:  # the pair before leaves the first frame on the device
                 earlier = Frame(frames[1].image, -_INTERVAL_US)
                 list(engine.interpolate(earlier, frames[0], [-1], scene.fill))
-            batches = list(engine.interpolate(frames[0], frames[1], times_us[:count], scene.fill))
+            batches = list(engine.interpolate(frames[0], frames[1], times_us[:count], scene.fill, Extras(grain=True)))
             for image, truth in zip((image for batch in batches for image in batch.images()), truths):
                 worst_error = max(worst_error, math.sqrt(cv2.norm(image, truth, cv2.NORM_L2SQR) / image.size))
     return 20 * math.log10(255 / worst_error)
@@ -76,7 +77,7 @@ def _true_frames(reference: Graphs, scene: _SlidingTexture, frames: list[Frame],
     context = reference.pair(*ends, tensors[:1])
     for t_us in times_us:
         scene.fill(tensors, 0, _INTERVAL_US, [t_us])
-        tau = tensors.new_full((1, 1, 1, 1), t_us / _INTERVAL_US)
-        levels = reference.between(tensors[:1], tensors[1:], tau, *context)[0]
+        controls = tensors.new_tensor([t_us / _INTERVAL_US, True]).view(1, 2, 1, 1)
+        levels = reference.between(tensors[:1], tensors[1:], controls, *context)[0]
         truths.append(levels.cpu().numpy().reshape(reference.frame_format.shape))
     return truths

@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 from a2of_stream.common.cuda import Launch
 from a2of_stream.common.jit import kernel
 from a2of_stream.engine.backends.backend import Program
-from a2of_stream.engine.runner import PAIR, Download, Layout, Runner
+from a2of_stream.engine.runner import PAIR, Download, Extras, Layout, Runner
 from a2of_stream.packets import Flow, Image
 
 
 class CpuRunner(Runner):
     def __init__(self, programs: Mapping[int, Program], layout: Layout, slots: int) -> None:
         super().__init__(programs, layout, slots)
-        self._taus = torch.full((slots, 1, 1, 1), 0.5)
+        self._controls = torch.full((slots, 2, 1, 1), 0.5)
         self._pair = programs[PAIR].bind([*self._frames, self.event_tensors[:1]])
         self._between: dict[tuple[int, int], Launch] = {}
 
@@ -31,20 +31,24 @@ class CpuRunner(Runner):
         frame1[...] = second.reshape(frame1.shape)
         self._pair()
 
-    def start_pass(self, taus: Sequence[float]) -> None:
-        self._taus.numpy()[: len(taus), 0, 0, 0] = taus
+    def start_pass(self, taus: Sequence[float], grain: bool) -> None:
+        self._controls.numpy()[: len(taus), :, 0, 0] = [(tau, grain) for tau in taus]
 
-    def between(self, start: int, size: int, count: int, with_flow: bool) -> Download:
+    def between(self, start: int, size: int, count: int, extras: Extras) -> Download:
         program = self._programs[size]
         if (start, size) not in self._between:
             whole, before = self.event_tensors[:1], self.event_tensors[1 + start : 1 + start + size]
-            inputs = [whole, before, self._taus[start : start + size], *self._programs[PAIR].outputs]
+            inputs = [whole, before, self._controls[start : start + size], *self._programs[PAIR].outputs]
             self._between[start, size] = program.bind(inputs)
         self._between[start, size]()
-        levels, flows, means = (x.numpy()[:count] for x in program.outputs)
-        arrays = [levels.copy(), means.copy()]
-        if with_flow:
-            arrays.append(self._enlarged(flows))
+        levels, flows, means, confidence = (x.numpy()[:count] for x in program.outputs)
+        arrays = {"levels": levels.copy(), "means": means.copy()}
+        if extras.flow:
+            arrays["flow"] = self._enlarged(flows)
+        if extras.confidence:
+            arrays["confidence"] = confidence.copy()
+        if extras.motion:
+            arrays["motion"] = flows.copy()
         return Download(arrays)
 
     def _enlarged(self, flows: NDArray[np.float32]) -> Flow:

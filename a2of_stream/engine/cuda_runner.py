@@ -10,7 +10,7 @@ from torch import Tensor
 
 from a2of_stream.common.cuda import Downloader, GraphPool, Launch, Uploader
 from a2of_stream.engine.backends.backend import Program
-from a2of_stream.engine.runner import PAIR, Download, Layout, Runner
+from a2of_stream.engine.runner import PAIR, Download, Extras, Layout, Runner
 from a2of_stream.packets import Image
 
 _MEAN_BYTES = 4
@@ -25,12 +25,12 @@ class CudaRunner(Runner):
     def __init__(self, programs: Mapping[int, Program], layout: Layout, slots: int) -> None:
         super().__init__(programs, layout, slots)
         self._incoming = torch.zeros_like(self._frames[0])
-        self._schedule = torch.full((1 + slots,), 0.5, device=layout.device)  # the next slot, then each slot's τ
+        self._schedule = torch.full((1 + slots, 2), 0.5, device=layout.device)  # the next slot, then the controls
         # A row holds a frame and its mean, so that one copy fetches a whole batch.
         self._frame_bytes = math.prod(layout.frame_format)
         row_bytes = -(-(self._frame_bytes + _MEAN_BYTES) // _ROW_ALIGNMENT) * _ROW_ALIGNMENT
         self._results = torch.zeros(slots, row_bytes, dtype=torch.uint8, device=layout.device)
-        self._flows: Tensor | None = None  # made when someone first asks for them
+        self._extras: dict[str, Tensor] = {}  # a buffer for each, made when someone first asks for it
 
         pool = GraphPool()
         self._pair = pool.capture(self._bind_pair())
@@ -44,21 +44,27 @@ class CudaRunner(Runner):
             self._upload(first, lambda: self._frames[1].copy_(self._incoming))
         self._upload(second, self._pair)
 
-    def start_pass(self, taus: Sequence[float]) -> None:
+    def start_pass(self, taus: Sequence[float], grain: bool) -> None:
         staging = self._schedule_upload.staging()
-        staging[0], staging[1:] = 0, np.resize(taus, len(staging) - 1)
+        staging[0], staging[1:, 0], staging[1:, 1] = 0, np.resize(taus, len(staging) - 1), grain
         self._schedule_upload.send(self._schedule)
         self._schedule_upload.acquire()
         self._download.acquire()
 
-    def between(self, start: int, size: int, count: int, with_flow: bool) -> Download:
+    def between(self, start: int, size: int, count: int, extras: Extras) -> Download:
         self._between[size]()
         self._schedule_upload.release()
-        sources = [self._results[start : start + count]]
-        if with_flow:
-            sources.append(self._enlarged(self._programs[size].outputs[1][:count], start))
-        (rows, *flows), arrival = self._download.fetch(sources)
-        return Download([rows[:, : self._frame_bytes], rows[:, -_MEAN_BYTES:].view(np.float32), *flows], arrival)
+        _, flows, _, confidence = (x[:count] for x in self._programs[size].outputs)
+        wanted = {}
+        if extras.flow:
+            wanted["flow"] = self._kept("flow", self._enlarged(flows), start, torch.float16)
+        if extras.confidence:
+            wanted["confidence"] = self._kept("confidence", confidence, start, torch.uint8)
+        if extras.motion:
+            wanted["motion"] = self._kept("motion", flows, start, torch.float32)
+        (rows, *others), arrival = self._download.fetch([self._results[start : start + count], *wanted.values()])
+        arrays = {"levels": rows[:, : self._frame_bytes], "means": rows[:, -_MEAN_BYTES:].view(np.float32)}
+        return Download(arrays | dict(zip(wanted, others)), arrival)
 
     def _upload(self, image: Image, use: Launch) -> None:
         self._frame_upload.staging()[...] = image.reshape(self._incoming.shape)
@@ -79,18 +85,18 @@ class CudaRunner(Runner):
         return launch
 
     def _capture_between(self, pool: GraphPool, size: int) -> Launch:
-        next_slot, all_taus = self._schedule[:1], self._schedule[1:]
+        next_slot, all_controls = self._schedule[0, :1], self._schedule[1:]
         whole, tensors = self.event_tensors[:1], self.event_tensors[1:]
-        before, taus = torch.zeros_like(tensors[:size]), all_taus[:size].clone()
-        program = self._programs[size].bind([whole, before, taus.view(-1, 1, 1, 1), *self._programs[PAIR].outputs])
-        levels, _, means = self._programs[size].outputs
+        before, controls = torch.zeros_like(tensors[:size]), all_controls[:size].clone()
+        program = self._programs[size].bind([whole, before, controls.view(-1, 2, 1, 1), *self._programs[PAIR].outputs])
+        levels, _, means, _ = self._programs[size].outputs
         level_rows, mean_rows = self._results[:, : self._frame_bytes], self._results[:, -_MEAN_BYTES:]
 
         def launch() -> None:
             slots = next_slot.long() + torch.arange(size, device=next_slot.device)
             next_slot.add_(size)
             torch.index_select(tensors, 0, slots, out=before)
-            torch.index_select(all_taus, 0, slots, out=taus)
+            torch.index_select(all_controls, 0, slots, out=controls)
             program()
             level_rows.index_copy_(0, slots, levels.flatten(1).to(torch.uint8))
             mean_rows.index_copy_(0, slots, means.view(-1, 1).view(torch.uint8))
@@ -101,9 +107,13 @@ class CudaRunner(Runner):
 
         return pool.capture(launch, warm_up)
 
-    def _enlarged(self, flows: Tensor, start: int) -> Tensor:
+    def _enlarged(self, flows: Tensor) -> Tensor:
         height, width, _ = self._layout.frame_format
-        if self._flows is None:
-            self._flows = flows.new_empty(len(self._results), height, width, 4, dtype=torch.float16)
         padded = F.interpolate(flows, self._layout.padded_size, mode="bilinear")
-        return self._flows[start : start + len(flows)].copy_(padded[:, :, :height, :width].permute(0, 2, 3, 1))
+        return padded[:, :, :height, :width].permute(0, 2, 3, 1)
+
+    def _kept(self, name: str, maps: Tensor, start: int, dtype: torch.dtype) -> Tensor:
+        """In the batch's own slots, since the next batch overwrites the program's outputs during the download."""
+        if name not in self._extras:
+            self._extras[name] = maps.new_empty(len(self._results), *maps.shape[1:], dtype=dtype)
+        return self._extras[name][start : start + len(maps)].copy_(maps)

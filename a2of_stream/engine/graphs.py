@@ -1,15 +1,19 @@
 """The two graphs that every back end runs: `pair` once per frame pair, `between` per batch of new frames."""
 
 import copy
+import math
 from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 
+from a2of_stream.engine.grain import detail_energy, with_grain
 from a2of_stream.engine.runner import Layout
 from a2of_stream.model.layers import LEAK, Residual, pad_to_multiple
-from a2of_stream.model.network import Network
+from a2of_stream.model.network import A2OF, Network
 from a2of_stream.packets import FrameFormat
+
+LEAST_SURE_LEVELS = 64  # the expected error at a confidence of 0. At 255 it is one level, and between them geometric.
 
 
 class PairGraph(nn.Module):
@@ -22,13 +26,15 @@ class PairGraph(nn.Module):
     def forward(self, frame0: Tensor, frame1: Tensor, whole: Tensor) -> tuple[Tensor, ...]:
         i0, i1 = (frame.to(whole.dtype).permute(2, 0, 1)[None] * (1 / 255) for frame in (frame0, frame1))
         i0, i1 = (pad_to_multiple(image, self.network.size_multiple, "replicate") for image in (i0, i1))
-        return self.network.pair(i0, i1, whole)
+        context = self.network.pair(i0, i1, whole)
+        return (*context, detail_energy(i0), detail_energy(i1)) if isinstance(self.network, A2OF) else context
 
 
 class BetweenGraph(nn.Module):
-    """Event tensors, times and a context → uint8 (B, H, W, C) frames, their flows and their mean brightness.
+    """Event tensors, controls and a context → uint8 (B, H, W, C) frames, their flows, mean brightness and confidence.
 
-    The mean is there to show a NaN, which the conversion to uint8 would hide.
+    The controls (B, 2, 1, 1) are τ, and 1 to keep the grain or 0 not to. The mean is there to show a NaN, which the
+    conversion to uint8 would hide. A peer's network gets no grain, and its confidence is 0.
     """
 
     def __init__(self, network: Network, frame_format: FrameFormat, level_dtype: torch.dtype) -> None:
@@ -36,11 +42,22 @@ class BetweenGraph(nn.Module):
         self.network, self.level_dtype = network, level_dtype
         self.height, self.width, _ = frame_format
 
-    def forward(self, whole: Tensor, before: Tensor, tau: Tensor, *context: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        frames, flows = self.network.between(context, whole, before, tau)
-        levels = (frames * 255).to(whole.dtype)[:, :, : self.height, : self.width]
-        levels = levels.permute(0, 2, 3, 1)
-        return levels.clamp(0, 255).round().to(self.level_dtype), flows[-1], levels.flatten(1).float().mean(1)
+    def forward(self, whole: Tensor, before: Tensor, controls: Tensor, *context: Tensor) -> tuple[Tensor, ...]:
+        tau, grain = controls.split(1, 1)
+        if isinstance(self.network, A2OF):
+            *own_context, energy0, energy1 = context
+            estimate = self.network.estimate(own_context, whole, before, tau)
+            energy = energy1 if self.network.predicts else energy0 + (energy1 - energy0) * tau
+            frames, flows = with_grain(estimate.frame.to(whole.dtype), energy, grain), estimate.flows
+            confidence = 1 - (estimate.log_error[:, 0] + math.log(255)) / math.log(LEAST_SURE_LEVELS)
+        else:
+            frames, flows = self.network.between(context, whole, before, tau)
+            confidence = flows[-1][:, 0] * 0
+        levels = (frames * 255).to(whole.dtype)[:, :, : self.height, : self.width].permute(0, 2, 3, 1)
+        return self._rounded(levels), flows[-1], levels.flatten(1).float().mean(1), self._rounded(confidence * 255)
+
+    def _rounded(self, levels: Tensor) -> Tensor:
+        return levels.clamp(0, 255).round().to(self.level_dtype)
 
 
 class Graphs:
@@ -70,7 +87,7 @@ class Graphs:
     def between_inputs(self, batch: int) -> tuple[Tensor, ...]:
         whole = self.pair_inputs()[-1]
         context = (torch.zeros(x.shape, dtype=x.dtype, device=self.device) for x in self._context)
-        return whole, whole.repeat(batch, 1, 1, 1), torch.full((batch, 1, 1, 1), 0.5, device=self.device), *context
+        return whole, whole.repeat(batch, 1, 1, 1), torch.full((batch, 2, 1, 1), 0.5, device=self.device), *context
 
     @cached_property
     def _context(self) -> list[Tensor]:

@@ -3,7 +3,7 @@
 import logging
 import platform
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -42,10 +42,13 @@ def open_engine(
     settings: EngineSettings,
     most_new_frames: int = MAX_SLOTS,
     overlap: bool = False,
+    quiet: bool = False,
+    on_build: Callable[[], None] = lambda: None,
 ) -> Engine | Lanes:
     """The fastest engine that matches torch, of those that `settings` allow.
 
     With `overlap` it makes more frames a second, if the next pairs come before the last one's frames are asked for.
+    `on_build` is called if it is not in the cache, and so will take a while.
     """
     _check_size(frame_format)
     no_gpu = cuda.why_no_gpu() if settings.backend == "auto" else None
@@ -55,7 +58,10 @@ def open_engine(
             raise InputError(f"the {backend.name} back end cannot run: {backend.cannot_run}")
         try:
             with cuda.SETUP_LOCK:  # torch's tracers and compilers serve one thread at a time, too
-                engine = _Build(backend, precision, network, frame_format).checked_engine(most_new_frames, overlap)
+                build = _Build(backend, precision, network, frame_format, quiet)
+                if not build.cached.is_sound():
+                    on_build()
+                engine = build.checked_engine(most_new_frames, overlap)
         except (InputError, GpuLostError):
             raise
         except Exception as error:  # each runtime fails with types of its own
@@ -66,9 +72,8 @@ def open_engine(
             # A GPU that is there and idle deserves a warning, which a Python program shows too.
             idle_gpu = engine.device == "cpu" and settings.backend == "auto" and shutil.which("nvidia-smi")
             why = f" ({'; '.join(reasons)})" if reasons else ""
-            log.log(
-                logging.WARNING if idle_gpu else logging.INFO, "engine: %s on %s%s", engine.name, backend.hardware, why
-            )
+            level = logging.WARNING if idle_gpu else logging.DEBUG if quiet else logging.INFO
+            log.log(level, "engine: %s on %s%s", engine.name, backend.hardware, why)
             return engine
     raise EngineError(f"no engine works: {'; '.join(reasons)}")
 
@@ -86,6 +91,12 @@ def build_engine(
         log.info("not compared with torch, because %s; its first use will do that", backend.cannot_run)
     else:
         open_engine(network, frame_format, settings, most_new_frames)
+
+
+def planned_device(settings: EngineSettings) -> str:
+    """Where the engine will run, on this machine or on the one that it is built for."""
+    backend, _ = next(_candidates(settings, []))
+    return "cuda" if backend.cannot_run else backend.device
 
 
 def _check_size(frame_format: FrameFormat) -> None:
@@ -117,11 +128,13 @@ def _candidates(settings: EngineSettings, reasons: list[str]) -> Iterator[tuple[
 
 
 class _Build:
-    def __init__(self, backend: Backend, precision: str, network: Network, frame_format: FrameFormat) -> None:
+    def __init__(self, backend: Backend, precision: str, network: Network, frame_format: FrameFormat, quiet: bool = False) -> None:
+        self._detail_level = logging.DEBUG if quiet else logging.INFO
         self._backend, self._precision, self._network = backend, precision, network
         self._graphs = Graphs(network, frame_format, precision, backend.device, backend.level_dtype)
         pixels, on_cpu = frame_format.height * frame_format.width, backend.device == "cpu" and not backend.cannot_run
-        self._sizes = [PAIR, 1] + [size for size in (2, 4, 8) if size * pixels <= BATCH_PIXELS and not on_cpu]
+        batches = not (on_cpu or network.predicts)
+        self._sizes = [PAIR, 1] + [size for size in (2, 4, 8) if size * pixels <= BATCH_PIXELS and batches]
         key = {
             "weights": weights_digest(network),
             **frame_format._asdict(),
@@ -141,7 +154,7 @@ class _Build:
         log.info("building an engine, once, into %s", self.cached.folder)
         self.cached.clear()
         for step, size in enumerate(self._sizes, 1):
-            log.info("  %d of %d: %s", step, len(self._sizes), self._stem(size).name)
+            log.log(self._detail_level, "  %d of %d: %s", step, len(self._sizes), self._stem(size).name)
             inputs = self._graphs.pair_inputs() if size == PAIR else self._graphs.between_inputs(size)
             self._backend.build(self._graph(size), inputs, self._stem(size))
         self.cached.seal()
@@ -166,7 +179,7 @@ class _Build:
         key = f"{self._machine}: {form}"
         if key not in self.cached.checks_db:
             psnr_db = psnr_against_torch_db(engines, Graphs(self._network, first.frame_format, "float32", first.device))
-            log.info("  against torch on the built-in pair: %.1f dB", psnr_db)
+            log.log(self._detail_level, "  against torch on the built-in pair: %.1f dB", psnr_db)
             self.cached.checks_db[key] = round(psnr_db, 2)
             self.cached.seal()
             with suppress(RuntimeError):  # it fails after a failed capture

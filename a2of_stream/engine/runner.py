@@ -20,16 +20,28 @@ class Layout(NamedTuple):
     device: str
 
 
-class Download:
-    """A batch's levels, their means and, if asked for, its flows. They are the caller's to keep once they arrive."""
+class Extras(NamedTuple):
+    """What is asked for beside the frames."""
 
-    def __init__(self, arrays: list[NDArray], arrival: torch.cuda.Event | None = None) -> None:
+    flow: bool = False
+    confidence: bool = False
+    motion: bool = False  # the flows as the network has them, for warps
+    grain: bool = False
+
+
+NO_EXTRAS = Extras()
+
+
+class Download:
+    """A batch's "levels", their "means", and its extras by name. They are the caller's to keep once they arrive."""
+
+    def __init__(self, arrays: dict[str, NDArray], arrival: torch.cuda.Event | None = None) -> None:
         self._arrays, self._arrival = arrays, arrival
 
     def arrived(self) -> bool:
         return self._arrival is None or self._arrival.query()
 
-    def wait(self) -> list[NDArray]:
+    def wait(self) -> dict[str, NDArray]:
         if self._arrival is not None:
             self._arrival.synchronize()
         return self._arrays
@@ -52,8 +64,8 @@ class Runner(ABC):
         """With no `first`, the last pair's second frame takes its place."""
 
     @abstractmethod
-    def start_pass(self, taus: Sequence[float]) -> None: ...
+    def start_pass(self, taus: Sequence[float], grain: bool) -> None: ...
 
     @abstractmethod
-    def between(self, start: int, size: int, count: int, with_flow: bool) -> Download:
+    def between(self, start: int, size: int, count: int, extras: Extras) -> Download:
         """Run the batch of `size` from slot `start`, and fetch its first `count` frames."""

@@ -25,6 +25,7 @@ def default_directory() -> Path:
 class EngineSettings(Settings):
     backend: BackendName = "auto"
     precision: Precision = "auto"
+    sparse: bool = True  # work only where something changed, and share the flow between frames
     directory: SettingsPath = Field(default_factory=default_directory)
     threads: int | None = Field(default=None, ge=1, le=1024)  # of OpenVINO; by default it uses every core
     compute_capability: RtxCapability | None = None  # TensorRT-RTX builds for it

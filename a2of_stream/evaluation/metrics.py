@@ -1,6 +1,7 @@
 """How close an 8-bit frame is to the true one."""
 
 import math
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -9,16 +10,36 @@ from numpy.typing import NDArray
 from a2of_stream.packets import Image
 
 PSNR_CAP_DB = 100.0  # for equal frames, so that a mean stays finite
+MOVING_LEVELS = 12
+_LEAST_ENERGY = 1e-3
 
 
-def interpolation_error(frame: Image, truth: Image) -> float:
+def motion_mask(true_frames: Sequence[Image]) -> Image:
+    """1 within 4 px of where a pair's true frames, in grey and blurred 5×5, range over more than 12 levels."""
+    spread = np.ptp([cv2.blur(_grey(image), (5, 5)) for image in true_frames], axis=0)
+    return np.asarray(cv2.dilate((spread > MOVING_LEVELS).view(np.uint8), np.ones((9, 9), np.uint8)))
+
+
+def interpolation_error(frame: Image, truth: Image, mask: Image | None = None) -> float:
     """Root mean square difference in grey levels."""
-    return math.sqrt(cv2.norm(frame, truth, cv2.NORM_L2SQR) / truth.size)
+    count = truth.size if mask is None else np.count_nonzero(mask) * truth.size // mask.size
+    return math.sqrt(cv2.norm(frame, truth, cv2.NORM_L2SQR, mask) / count)
 
 
-def psnr_db(frame: Image, truth: Image) -> float:
-    error = interpolation_error(frame, truth)
+def psnr_db(frame: Image, truth: Image, mask: Image | None = None) -> float:
+    error = interpolation_error(frame, truth, mask)
     return min(20 * math.log10(255 / error), PSNR_CAP_DB) if error else PSNR_CAP_DB
+
+
+def detail(frame: Image, truth: Image) -> float:
+    """The ratio of their Laplacians' energy. Below 1 the frame is softer, or less grainy, than the true one."""
+    made, true = (float(np.square(cv2.Laplacian(_grey(image), -1)).mean()) for image in (frame, truth))
+    return (made + _LEAST_ENERGY) / (true + _LEAST_ENERGY)
+
+
+def _grey(image: Image) -> NDArray[np.float32]:
+    levels = image.astype(np.float32)
+    return levels if levels.ndim == 2 else np.asarray(cv2.transform(levels, np.full((1, 3), 1 / 3)))
 
 
 def ssim(frame: Image, truth: Image) -> float:

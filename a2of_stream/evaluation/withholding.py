@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from a2of_stream.config import Processing
+from a2of_stream.config import Mode, Processing
 from a2of_stream.errors import InputError
 from a2of_stream.geometry.mapping import Geometry
-from a2of_stream.packets import Break, Frame, Packet
+from a2of_stream.packets import Break, EventBatch, Frame, Packet, no_events
 from a2of_stream.pipeline.pairing import Pair, is_gap
 from a2of_stream.pipeline.policy import Policy
 from a2of_stream.pipeline.recording_input import Input, prepare
-from a2of_stream.pipeline.schedule import Schedule
+from a2of_stream.pipeline.schedule import Schedule, TickTime
+from a2of_stream.pipeline.ticks import Ticker
 from a2of_stream.recordings import Recording
 
 MOST_SKIP = 255
@@ -30,6 +31,13 @@ def prepare_withheld(recording: Recording, given: Processing, skip: int) -> Inpu
     recording.require_frames_and_events()
     source = prepare(recording, given, skip + 1, partial(_withhold, skip=skip, usual_us=recording.usual_interval_us))
     return source._replace(settings=source.settings.model_copy(update={"factor": skip + 1, "fps": None}))
+
+
+def without_events(source: Input) -> Input:
+    def packets() -> Iterator[Packet]:
+        return (replace(x, events=no_events()) if isinstance(x, EventBatch) else x for x in source.packets())
+
+    return source._replace(packets=packets)
 
 
 def _withhold(packets: Iterator[Packet], skip: int, usual_us: int) -> Iterator[Packet]:
@@ -60,9 +68,18 @@ def true_frames(first: Frame, second: Frame, geometry: Geometry | None = None) -
 class WithheldTimes(Policy):
     """Makes new frames where the true ones were."""
 
-    def wanted(self, pair: Pair, schedule: Schedule) -> int:
-        return len(self.times_us(pair, schedule, False)) if pair.first else 0
+    def __init__(self, mode: Mode = "interpolate") -> None:
+        super().__init__()
+        self._mode = mode
 
-    def times_us(self, pair: Pair, schedule: Schedule, overtaken: bool) -> list[int]:
+    def wanted(self, pair: Pair, schedule: Schedule) -> int:
+        return len(self.times_us(pair, schedule)) if pair.first and self._mode != "predict" else 0
+
+    def times_us(self, pair: Pair, schedule: Schedule) -> list[int]:
         assert pair.first
         return [truth.t_us for truth in true_frames(pair.first, pair.second)]
+
+    def next_tick(self, ticker: Ticker, schedule: Schedule) -> TickTime | None:
+        assert ticker.last
+        truths = true_frames(ticker.last, ticker.upcoming[0]) if ticker.upcoming else []
+        return next((TickTime(x.t_us, 0, 0) for x in (ticker.last, *truths) if x.t_us > ticker.after_us), None)

@@ -24,11 +24,15 @@ def changed_blocks(first: FrameMaps, second: FrameMaps, counts: Map, cell_px: in
     """With room around them for the network. `counts` are the cells' events."""
     levels = _difference(first, second, cell_px)
     events = shrunk(counts, BLOCK_PX // cell_px) * (BLOCK_PX // cell_px) ** 2
-    noise = min(quick_median(events), MOST_NOISE_EVENTS)
-    busy = events > LEAST_EVENTS + noise + 5 * np.sqrt(noise)
-    changed = _dilated(busy | (levels > 0), MARGIN_BLOCKS)
-    unseen = (levels > STRONG_LEVELS) & ~_dilated(events > noise, 2).view(bool)
-    return changed | _dilated(unseen, BLIND_MARGIN_BLOCKS)
+    changed = dilated(busy_blocks(events) | (levels > 0), MARGIN_BLOCKS)
+    unseen = (levels > STRONG_LEVELS) & ~dilated(events > min(quick_median(events), MOST_NOISE_EVENTS), 2).view(bool)
+    return changed | dilated(unseen, BLIND_MARGIN_BLOCKS)
+
+
+def busy_blocks(events: Map, pairs: float = 1) -> NDArray[np.bool_]:
+    """Those with more events than noise gives in the time of that many pairs."""
+    noise = min(quick_median(events), MOST_NOISE_EVENTS * pairs)
+    return events > LEAST_EVENTS + noise + 5 * np.sqrt(noise)
 
 
 def _difference(first: FrameMaps, second: FrameMaps, cell_px: int) -> Map:
@@ -46,7 +50,7 @@ def _difference(first: FrameMaps, second: FrameMaps, cell_px: int) -> Map:
     return levels - np.float32(LEAST_LEVELS + NOISE_RATIO * noise)
 
 
-def _dilated(blocks: NDArray[np.bool_], reach: int) -> Blocks:
+def dilated(blocks: NDArray[np.bool_] | Blocks, reach: int) -> Blocks:
     return np.asarray(cv2.dilate(blocks.view(np.uint8), np.ones((2 * reach + 1,) * 2, np.uint8)), np.uint8)
 
 

@@ -42,8 +42,14 @@ class Analyser:
         self._most_events = LEAST_SAMPLE_EVENTS + self.grid.shape[0] * self.grid.shape[1] // 2
         self._known: list[tuple[Frame, FrameMaps]] = []  # a pair's second frame is the next one's first
 
-    def analyse(self, first: Frame, second: Frame, latency_us: int = 0) -> Analysis:
-        grid, maps, span_us = self.grid, self._maps(first, second), (first.t_us + latency_us, second.t_us + latency_us)
+    def restart(self) -> None:
+        """Forget the events and the earlier pairs."""
+        self.events, self._bursts, self._known = RecentEvents(), ShutterBursts(), []
+
+    def analyse(self, first: Frame, second: Frame, latency_us: int = 0, until_us: int | None = None) -> Analysis:
+        """No event after `until_us` counts."""
+        grid, maps, end_us = self.grid, self._maps(first, second), second.t_us + latency_us
+        span_us = first.t_us + latency_us, max(min(end_us, until_us or end_us), first.t_us + latency_us + 1)
         change, raw = grid.frame_change(*maps), self.events.sample(*span_us, self._most_events)
         clear = clear_change(change)
         false_events = FalseEvents(
@@ -53,11 +59,9 @@ class Analyser:
             false_events = false_events._replace(bursts_us=())
         sample = _without(raw, false_events)
         signed, counts = grid.event_maps(sample)
-        found = None if clear is None else correlation(clear, signed)
-        if (shifts := register(change, signed, grid.cell_px)) is not None:
-            counts = shifted(counts, shifts, grid.cell_px)
-            if clear is not None and found is not None:
-                found = max(found, correlation(clear, shifted(signed, shifts, grid.cell_px)) - SEARCH_GAIN)
+        shifts = register(change, signed, grid.cell_px)
+        found = None if clear is None else best_correlation(clear, signed, shifts, grid.cell_px)
+        counts = counts if shifts is None else shifted(counts, shifts, grid.cell_px)
         if (flickering := self._flickering(sample, *span_us, change)) is not None:
             shifts = _muted(shifts, flickering)
             cells_a_block = BLOCK_PX // grid.cell_px
@@ -96,6 +100,14 @@ class Analyser:
         if (blocks := flickering_blocks(sample.words, start_us, end_us, self.grid)) is None:
             return None
         return blocks & (shrunk(np.abs(change), BLOCK_PX // self.grid.cell_px) < FLICKER_CHANGE)
+
+
+def best_correlation(clear: Map, event_change: Map, shifts: Shifts | None, cell_px: int) -> float:
+    """As the events lie, or as they are registered."""
+    as_given = correlation(clear, event_change)
+    if shifts is None:
+        return as_given
+    return max(as_given, correlation(clear, shifted(event_change, shifts, cell_px)) - SEARCH_GAIN)
 
 
 def _without(sample: Sample, false_events: FalseEvents) -> Sample:

@@ -16,7 +16,7 @@ from a2of_stream.events.tensor import accumulate, add_events, gathered, is_false
 UPLOAD_EVENTS = 1 << 19
 CHUNK_EVENTS = (1 << 14, 1 << 17, 1 << 20)  # a graph has fixed shapes, so there is one for each of these
 MOST_HALF_COUNT = 60_000  # float16 overflows just above
-MOST_STACKS = 8
+MOST_STACKS = 16
 _NEVER_US = np.iinfo(np.int64).max
 
 

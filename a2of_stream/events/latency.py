@@ -9,6 +9,7 @@ MOST_LATENCY_US = 20_000
 FIRST_PAIRS, PAIRS_BETWEEN, KEPT_PAIRS = 3, 16, 8  # the first are all measured, and then one now and then
 LEAST_CORRELATION = 0.4
 LEAST_LATENCY_US = 300
+HISTORY_US = 3 * MOST_LATENCY_US  # of events before a pair, for the search here and for that for flicker
 
 
 def as_latency_us(offset: Offset | None) -> int | None:
@@ -17,14 +18,20 @@ def as_latency_us(offset: Offset | None) -> int | None:
         return None
     if abs(offset.offset_us) > MOST_LATENCY_US:
         return None
-    return offset.offset_us if abs(offset.offset_us) > max(LEAST_LATENCY_US, offset.error_us / 2) else 0
+    # Events that lead their frames are less likely than an error of the measurement.
+    least_us = offset.error_us / 2 if offset.offset_us > 0 else 2 * offset.error_us
+    return offset.offset_us if abs(offset.offset_us) > max(LEAST_LATENCY_US, least_us) else 0
 
 
 class Latency:
     """A fixed latency."""
 
     def __init__(self, latency_us: int = 0) -> None:
-        self.latency_us = self.next_us = latency_us  # of the next pair, and of the one after
+        self.latency_us = latency_us  # of the next pair
+
+    def needed_from_us(self, spent_until_us: int) -> int:
+        """The time after which events are needed, if no pair is to begin before `spent_until_us`."""
+        return spent_until_us - HISTORY_US
 
     def pair_taken(self, first: Frame, second: Frame, events: RecentEvents) -> None:
         pass
@@ -38,15 +45,19 @@ class LatencyTracker(Latency):
 
     def __init__(self, on_sensor: OnSensor, known_us: int | None = None) -> None:
         super().__init__(known_us or 0)
+        self._next_us = self.latency_us  # of the pair after that
         self._on_sensor, self._least_pairs = on_sensor, 1 if known_us is None else FIRST_PAIRS
         self._is_known = known_us is not None
         self._evidence: Evidence | None = None
         self._pending: tuple[Frame, Frame] | None = None
         self._pairs = 0
 
+    def needed_from_us(self, spent_until_us: int) -> int:
+        return min(self._pending[0].t_us if self._pending else spent_until_us, spent_until_us) - HISTORY_US
+
     def pair_taken(self, first: Frame, second: Frame, events: RecentEvents) -> None:
         self._measure(events)
-        self.latency_us, self._pairs = self.next_us, self._pairs + 1
+        self.latency_us, self._pairs = self._next_us, self._pairs + 1
         is_learning = not self._is_known and self._pairs <= FIRST_PAIRS
         if is_learning or self._pairs % PAIRS_BETWEEN == 0:
             self._pending = first, second
@@ -74,4 +85,4 @@ class LatencyTracker(Latency):
             history.add(EventBatch(words.reshape(-1).view(EVENT_DTYPE), int(words[-1, 0])))
         if self._evidence.add([pair], history.between(start_us, end_us)) and len(self._evidence) >= self._least_pairs:
             found_us = as_latency_us(self._evidence.estimate())
-            self.next_us = self.next_us if found_us is None else found_us
+            self._next_us = self._next_us if found_us is None else found_us

@@ -31,12 +31,12 @@ class FrameMaps(NamedTuple):
 class CellGrid:
     """Square cells of 2, 4 or 8 pixels on the frames' grid, each with at least one of the sensor's if it can."""
 
-    def __init__(self, size: tuple[int, int], event_map: EventMap | None) -> None:
+    def __init__(self, size: tuple[int, int], event_map: EventMap | None, most_cells: int = MOST_CELLS) -> None:
         height, width = size
         points = np.indices(size, np.float32)[::-1].transpose(1, 2, 0) if event_map is None else event_map.to_output
         inside = within(points, size)
         seen_px = height * width if event_map is None else within(event_map.to_sensor, points.shape).sum()
-        least_area_px = max(seen_px / max(inside.sum(), 1), height * width / MOST_CELLS)
+        least_area_px = max(seen_px / max(inside.sum(), 1), height * width / most_cells)
         self.cell_px = next((side for side in (2, 4) if side**2 >= least_area_px), BLOCK_PX)
         self.shape = rows, columns = tuple(-(-side // TILE_PX) * TILE_PX // self.cell_px for side in size)
         x, y = np.moveaxis(np.where(inside[..., None], points + 0.5, 0) // self.cell_px, -1, 0).astype(np.int32)
@@ -76,6 +76,10 @@ class CellGrid:
         signed *= self._per_pixel
         signed *= self._sign * sample.stride
         return signed, counts
+
+    def count_blocks(self, words: Words, counts: Map) -> None:
+        """Add the events to those of their blocks."""
+        _count_blocks(words, self.cells, self.shape[1], BLOCK_PX // self.cell_px, counts)
 
 
 def shrunk(image: NDArray, factor: int) -> NDArray:
@@ -130,6 +134,14 @@ def cell_of(cells: NDArray[np.int32], address: int) -> int:
 @kernel
 def sign_of(address: int) -> int:
     return 1 if (address >> 32) & 0xFF else -1
+
+
+@kernel
+def _count_blocks(words: Words, cells: NDArray[np.int32], columns: int, cells_a_block: int, counts: Map) -> None:
+    for address in words[:, 1]:
+        cell = cell_of(cells, address)
+        if cell >= 0:
+            counts[cell // columns // cells_a_block, cell % columns // cells_a_block] += 1
 
 
 @kernel

@@ -126,6 +126,14 @@ class Geometry:
             return image
         return self._onto_sensor(image)
 
+    def output_on_sensor(self, image: Image) -> Image:
+        """The same, for a frame that has been cropped and scaled."""
+        return self._output_onto_sensor(image) if self._output_onto_sensor else image
+
+    @cached_property
+    def _output_onto_sensor(self) -> "Resampler | None":
+        return Resampler(self.event_map.to_output, self.output_format[:2]) if self.event_map else None
+
     @cached_property
     def _onto_sensor(self) -> "Resampler":
         return Resampler(self.calibration.to_frame(pixel_centres(self._sensor_size)), self._frame_size)

@@ -7,9 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from a2of_stream.events.analysis import best_correlation
+from a2of_stream.events.maps import MOST_COARSE_CELLS, CellGrid, Map, clear_change
+from a2of_stream.events.recent import RecentEvents
+from a2of_stream.events.registration import register
 from a2of_stream.geometry.mapping import Geometry
 from a2of_stream.packets import Break, EventBatch, Frame, Packet, join_events
-from a2of_stream.pipeline.change_maps import ChangeMaps, Map, correlation
 from a2of_stream.pipeline.event_check import LEAST_ON_AVERAGE
 from a2of_stream.recordings import Recording
 from a2of_stream.recordings.recording import up_to_any_damage
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
 
 MOST_PAIRS = 16  # that are compared: those that changed most
 MOST_EVENTS = 1 << 22  # that are kept, evenly thinned
+MOST_PAIR_EVENTS = 50_000  # that are looked at
 FAR_US, FAR_STEPS = 2_000_000, 200  # the search for clocks that are many frames apart, each way
 CLEARLY_BETTER = 0.25  # in correlation
 PROBLEM_INTERVALS = 0.25  # a smaller offset is only worth a note
@@ -82,11 +86,13 @@ class _SampledPair(NamedTuple):
     t0_us: int
     t1_us: int
     change: Map
+    clear: Map
 
 
 class _Sample:
     def __init__(self, geometry: Geometry) -> None:
-        self._geometry, self._maps = geometry, ChangeMaps(geometry)
+        self._geometry = geometry
+        self._grid = CellGrid(geometry.output_format[:2], geometry.event_map, MOST_COARSE_CELLS)
         self.pairs: list[_SampledPair] = []
         self._batches: list[EventBatch] = []
         self._stride, self._count = 1, 0
@@ -97,22 +103,29 @@ class _Sample:
             if isinstance(packet, Break):
                 last = None
             elif isinstance(packet, Frame):
-                now = packet.t_us, self._maps.log_intensity(self._geometry.frame(packet.image))
-                if last and (change := self._maps.frame_change(last[1], now[1])) is not None:
-                    self.pairs.append(_SampledPair(last[0], now[0], change))
+                now = packet.t_us, self._grid.frame_maps(self._geometry.frame(packet.image))
+                if last and (clear := clear_change(change := self._grid.frame_change(last[1], now[1]))) is not None:
+                    self.pairs.append(_SampledPair(last[0], now[0], change, clear))
                 last = now
             elif isinstance(packet, EventBatch):
                 self._keep(packet)
             yield packet
 
-    def correlation(self, offset_us: int, flipped: tuple[int, ...] = ()) -> float | None:
+    def correlation(self, offset_us: int, flipped: tuple[int, ...] = (), registered: bool = False) -> float | None:
         """The median over the pairs that have events, if `offset_us` is added to the frames' times."""
         self._batches = self._joined(1)
-        found: list[float] = []
-        for t0_us, t1_us, change in self.pairs:
-            span_us = t0_us + offset_us, t1_us + offset_us
-            if len(found) < MOST_PAIRS and self._maps.count(self._batches, *span_us):
-                found.append(correlation(change, np.flip(self._maps.event_change(self._batches, *span_us), flipped)))
+        grid, events, found = self._grid, RecentEvents(), list[float]()
+        for batch in self._batches:
+            events.push(batch)
+        rows, columns = (-(-side // grid.cell_px) for side in self._geometry.output_format[:2])
+        for t0_us, t1_us, change, clear in self.pairs:
+            if len(found) == MOST_PAIRS:
+                break
+            if len((sample := events.sample(t0_us + offset_us, t1_us + offset_us, MOST_PAIR_EVENTS)).words):
+                signed, _ = grid.event_maps(sample)
+                signed[:rows, :columns] = np.flip(signed[:rows, :columns], flipped)
+                shifts = register(change, signed, grid.cell_px) if registered else None
+                found.append(best_correlation(clear, signed, shifts, grid.cell_px))
         return statistics.median(found) if len(found) >= min(len(self.pairs), 3 if offset_us else 1) else None
 
     def _keep(self, batch: EventBatch) -> None:
@@ -129,7 +142,7 @@ class _Sample:
 
 
 def _fault(sample: _Sample, near_us: int, recording: Recording) -> str | None:
-    sample.pairs.sort(key=lambda pair: -np.count_nonzero(pair.change))
+    sample.pairs.sort(key=lambda pair: -np.count_nonzero(pair.clear))
     if (as_given := sample.correlation(near_us)) is None:
         return None  # each pair will tell that it has no events
     needed = max(as_given + CLEARLY_BETTER, LEAST_ON_AVERAGE + CLEARLY_BETTER / 2)
@@ -146,7 +159,7 @@ def _fault(sample: _Sample, near_us: int, recording: Recording) -> str | None:
             f"the events do not follow the frames' change, as the clocks are about {abs(best_us) / 1e3:.0f} ms apart: "
             f"give --time-offset-us {recording.options.time_offset_us + _refined(sample, best_us, step_us)}"
         )
-    return _UNKNOWN
+    return None if (sample.correlation(near_us, registered=True) or 0) >= LEAST_ON_AVERAGE else _UNKNOWN
 
 
 def _refined(sample: _Sample, offset_us: int, step_us: int) -> int:

@@ -14,7 +14,10 @@ from a2of_stream.packets import Frame, Packet
 from a2of_stream.recordings import Recording
 
 # Only these are read back, so that a recording outlives changes to the other keys.
-_KEYS = ("geometry", "crop", "scale", "invert_polarity", "factor", "fps", "network", "weights")
+_KEYS = (
+    *("geometry", "crop", "scale", "invert_polarity", "factor", "fps"),
+    *("network", "weights", "predictor_weights", "event_latency_ms", "keep_grain"),
+)
 _TOGETHER = ({"factor", "fps"}, {"network", "weights"})
 
 log = logging.getLogger(__name__)
@@ -43,8 +46,9 @@ def as_recorded(settings: Processing, recording: Recording) -> Processing:
         if values.get("weights"):
             log.warning("warning: the live run used the weights %s; give them with --weights", values["weights"])
             values["network"] = values["weights"] = None
+        values.pop("predictor_weights", None)
     elif "engine" not in given and isinstance(engine := stored.get("engine"), dict):
-        values["engine"] = {key: engine[key] for key in ("backend", "precision", "threads") if key in engine}
+        values["engine"] = {key: engine[key] for key in ("backend", "precision", "threads", "sparse") if key in engine}
     recorded = validate(Processing, {key: value for key, value in values.items() if value is not None}, recording.path)
     return settings.model_copy(update={key: getattr(recorded, key) for key in values})
 

@@ -1,84 +1,166 @@
-"""An engine, joined to the ring that holds its events."""
+"""The engines of a mode, joined to the ring that holds their events."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-
-import numpy as np
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
 from a2of_stream.config import Processing
-from a2of_stream.engine.engine import MAX_SLOTS, Batch, Engine, Fill
-from a2of_stream.engine.lanes import Lanes
+from a2of_stream.engine.canvases import Canvases, Opener
+from a2of_stream.engine.compositing import Compositor
+from a2of_stream.engine.engine import MAX_SLOTS, Fill, Made
 from a2of_stream.engine.loading import open_engine
+from a2of_stream.engine.regions import Regions
+from a2of_stream.engine.runner import NO_EXTRAS, Extras
+from a2of_stream.engine.warps import Warper, key_times_us
+from a2of_stream.events.analysis import Analysis
+from a2of_stream.events.correction import NO_CORRECTION, Correction
 from a2of_stream.events.ring import EventRing
 from a2of_stream.geometry.mapping import Geometry
-from a2of_stream.model.network import A2OF, Network
-from a2of_stream.model.weights import choose_weights, load_network
-from a2of_stream.packets import EventBatch, Frame, make_events
+from a2of_stream.model.network import Network
+from a2of_stream.model.weights import choose_weights, load_network, load_predictor
+from a2of_stream.packets import EventBatch, Frame
+from a2of_stream.pipeline.tick_maker import TickMaker
+from a2of_stream.pipeline.ticks import Tick
 
 OFFLINE_MAX_EVENTS = 1 << 27  # in one pair: 2 GiB, taken only if they come
-
-Opener = Callable[..., Engine | Lanes]  # `open_engine`, or a cache of it
-
-
-def configured_network(settings: Processing) -> A2OF:
-    return load_network(choose_weights(settings.network, settings.weights))
+LEAST_KEYS, FRAMES_A_KEY = 3, 4  # where the motion is smooth
+LEAST_SHARING_PIXELS = 1 << 15  # on a smaller canvas, warps save too little
 
 
-def most_new_frames(settings: Processing) -> int:
+def configured_networks(settings: Processing) -> list[Network]:
+    networks: list[Network] = []
+    if settings.interpolates:
+        networks.append(load_network(choose_weights(settings.network, settings.weights)))
+    if settings.predicts:
+        networks.append(load_predictor(settings.predictor_weights))
+    return networks
+
+
+def most_new_frames(settings: Processing, network: Network) -> int:
+    if network.predicts:
+        return 1
     return settings.frames_per_pair - 1 if settings.frames_per_pair else MAX_SLOTS
 
 
+class Plan(NamedTuple):
+    """How a pair's frames are best made."""
+
+    pixels: int  # that the engine runs on
+    regions: Regions | None = None  # None for the whole frame
+    correction: Correction = NO_CORRECTION
+    shares_flow: bool = False
+
+    def keys(self, count: int) -> int:
+        """How many of `count` new frames the network is to make. The others are warped."""
+        return min(count, max(LEAST_KEYS, count // FRAMES_A_KEY)) if self.shares_flow else count
+
+
 class Maker(ABC):
-    """What the loop hands events and pairs to."""
+    """What the loop hands events and work items to."""
 
     name = "none"
     in_flight = 0  # batches and captured frames that may wait for it, so that it never waits for the loop
 
     def __init__(self, geometry: Geometry, device: str, max_events: int = OFFLINE_MAX_EVENTS) -> None:
         self.frame_format = geometry.output_format
-        self.ring = EventRing(device, max_events, geometry.event_map)
+        self.ring = EventRing(device, max_events, geometry.event_map, self.frame_format[:2])
+        self.key_s: dict[int, float] = {}  # what a frame from the network has been seen to take, by a plan's pixels
 
     def push(self, batch: EventBatch, spent_until_us: int) -> int:
         """Returns how many events, needed still, had to go."""
         self.ring.release(spent_until_us)
         return self.ring.push(batch)
 
-    def filler(self, use_events: bool) -> Fill:
-        return self.ring.fill if use_events else self.ring.fill_empty
+    def plan(self, analysis: Analysis | None) -> Plan:
+        pixels = self.frame_format.height * self.frame_format.width
+        return Plan(pixels, correction=analysis.correction if analysis else NO_CORRECTION)
+
+    def filler(self, plan: Plan) -> Fill:
+        return partial(self.ring.fill, correction=plan.correction, origins=plan.regions and plan.regions.origins())
 
     @abstractmethod
-    def batches(
-        self, first: Frame, second: Frame, times_us: Sequence[int], with_flow: bool = False, use_events: bool = True
-    ) -> Iterator[Batch]: ...
+    def interpolate(
+        self, first: Frame, second: Frame, times_us: Sequence[int], plan: Plan, keys: int, extras: Extras = NO_EXTRAS
+    ) -> Iterator[Made]: ...
+
+    def predict(self, tick: Tick, with_confidence: bool) -> Frame:
+        raise NotImplementedError
+
+    def catch_up(self, tick: Tick) -> None:
+        raise NotImplementedError
 
 
 class FrameMaker(Maker):
+    """`networks` are an interpolator, a predictor, both or neither."""
+
     def __init__(
         self,
-        network: Network,
+        networks: Sequence[Network],
         settings: Processing,
         geometry: Geometry,
         max_events: int = OFFLINE_MAX_EVENTS,
         overlap: bool = False,
         opener: Opener = open_engine,
     ) -> None:
-        self.engine = opener(network, geometry.output_format, settings.engine, most_new_frames(settings), overlap)
-        super().__init__(geometry, self.engine.device, max_events)
-        self.name, self.in_flight = self.engine.name, 4 + 2 * self.engine.pairs_at_once
+        self.interpolation: Canvases | None = None
+        self.prediction: Canvases | None = None
+        engine_settings, device = settings.engine, "cpu"
+        for network in networks:
+            most, overlaps = most_new_frames(settings, network), overlap and not network.predicts
+            canvases = Canvases(network, geometry.output_format, engine_settings, most, overlaps, opener)
+            self.name, device, engine_settings = canvases.dense.name, canvases.dense.device, canvases.settings
+            if network.predicts:
+                self.prediction = canvases
+            else:
+                self.interpolation, self.in_flight = canvases, 4 + 2 * canvases.dense.pairs_at_once
+        super().__init__(geometry, device, max_events)
+        self.keep_grain, self._on_cpu = settings.keep_grain, device == "cpu"
+        self._ticks = self.prediction and TickMaker(self.prediction, self.ring)
 
-    def batches(
-        self, first: Frame, second: Frame, times_us: Sequence[int], with_flow: bool = False, use_events: bool = True
-    ) -> Iterator[Batch]:
-        return self.engine.interpolate(first, second, times_us, self.filler(use_events), with_flow)
+    def plan(self, analysis: Analysis | None) -> Plan:
+        whole = super().plan(analysis)
+        if analysis is None or self.interpolation is None or not self.interpolation.sparse:
+            return whole
+        regions = self.interpolation.regions(analysis.changed)
+        pixels = regions.pixels if regions else whole.pixels
+        # A GPU makes a frame sooner than the host warps one.
+        return Plan(pixels, regions, whole.correction, analysis.smooth and self._on_cpu and pixels >= LEAST_SHARING_PIXELS)
 
+    def interpolate(
+        self, first: Frame, second: Frame, times_us: Sequence[int], plan: Plan, keys: int, extras: Extras = NO_EXTRAS
+    ) -> Iterator[Made]:
+        """The network makes `keys` of the frames, and the others are warped."""
+        extras, regions = extras._replace(grain=self.keep_grain), plan.regions
+        if regions is None:
+            yield from self._on_canvas(first, second, times_us, plan, keys, extras)
+            return
+        compositor = Compositor(first, second, regions, extras)
+        if not regions.regions:
+            for start in range(0, len(times_us), MAX_SLOTS):
+                yield Made(partial(compositor.backgrounds, times_us[start : start + MAX_SLOTS]))
+            return
+        first, second = (Frame(regions.packed(frame.image), frame.t_us) for frame in (first, second))
+        for made in self._on_canvas(first, second, times_us, plan, keys, extras):
+            yield made._replace(frames=partial(compositor.wholes, made.frames))
 
-def warmed_maker(network: Network, settings: Processing, max_events: int, geometry: Geometry) -> FrameMaker:
-    """Kernels are compiled and memory is touched in a first pair, which must not be a live one."""
-    maker = FrameMaker(network, settings, geometry, max_events)
-    blank = np.zeros(geometry.output_format.shape, np.uint8)
-    maker.ring.push(EventBatch(make_events([1], [0], [0], [True]), 1))
-    for size in sorted({maker.engine.slots, *maker.engine.batch_sizes}, reverse=True):
-        for batch in maker.batches(Frame(blank, 0), Frame(blank, size + 1), range(1, size + 1), with_flow=True):
-            batch.images()
-    maker.ring.clear()
-    return maker
+    def predict(self, tick: Tick, with_confidence: bool) -> Frame:
+        assert self._ticks
+        return self._ticks.frame(tick, Extras(confidence=with_confidence, grain=self.keep_grain))
+
+    def catch_up(self, tick: Tick) -> None:
+        assert self._ticks
+        self._ticks.catch_up(tick, Extras(grain=self.keep_grain))
+
+    def _on_canvas(
+        self, first: Frame, second: Frame, times_us: Sequence[int], plan: Plan, keys: int, extras: Extras
+    ) -> Iterator[Made]:
+        assert self.interpolation
+        engine, fill = self.interpolation.engine(plan.regions and plan.regions.canvas_size), self.filler(plan)
+        if keys >= len(times_us):
+            return (batch.lazily() for batch in engine.interpolate(first, second, times_us, fill, extras))
+        warper = Warper(first, second, times_us, extras)
+        if not keys:
+            return warper.without_keys()
+        keys_us = key_times_us(first.t_us, second.t_us, times_us, keys)
+        return warper.around(engine.interpolate(first, second, keys_us, fill, extras._replace(motion=True)), keys_us[-1])

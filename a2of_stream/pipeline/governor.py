@@ -1,53 +1,73 @@
-"""How many new frames a live pair can have without making the stream late."""
+"""How a live pair gets its frames in time: by the network, then some by warps, then all by warps, and last fewer."""
 
-PAIR_COST = 0.6  # the work that a pair's frames share, in new frames
-BUSY_SHARE = 0.92  # of an interval
-_SMOOTHING = 0.25
+from collections.abc import Mapping
+from typing import NamedTuple
+
+PAIR_COST = 0.7  # the work that a pair's frames share, in frames from the network
+USUAL_SHARE, BUSY_SHARE = 0.7, 0.92  # of an interval: the most that is spent for quality, and to keep the rate
+COPY_COST = 0.15  # of a pixel of any new frame on the host, in warped pixels
+WARP_PIXEL_S = 8e-9  # a first guess
+_SMOOTHING, _MOST_JUMP = 0.25, 3  # so that one stall does not count for much
 _FIRST_TRIAL_S, _RAREST_TRIAL_S = 0.25, 64.0
-_HALF_LIFE_S = 2.0  # of an estimate that is too high for anything to be made and timed
+_LEAST_LOAD = 0.5  # that a trial could find
+
+
+class Choice(NamedTuple):
+    frames: int
+    keys: int  # of them, from the network
 
 
 class Governor:
-    """An engine works in batches, so one more frame may cost next to nothing. Now and then it tries that."""
+    """Cost follows the pixels of each pair's canvas. `key_s` holds a key frame's for each, which the load scales."""
 
-    def __init__(self, max_delay_s: float) -> None:
-        self._max_delay_s = max_delay_s
-        self._frame_s: float | None = None
+    def __init__(self, max_delay_s: float, key_s: Mapping[int, float], frame_pixels: int) -> None:
+        self._max_delay_s, self._key_s, self._frame_pixels = max_delay_s, key_s, frame_pixels
+        self._load, self._pixel_s = 1.0, WARP_PIXEL_S
         self._between_trials_s = self._until_trial_s = _FIRST_TRIAL_S
-        self._trial_budget_s: float | None = None
+        self._on_trial = False
 
-    def allowed(self, wanted: int, interval_s: float, late_s: float) -> int:
+    def choose(self, wanted: Choice, pixels: int, interval_s: float, late_s: float) -> Choice:
         """`late_s` is how long ago the pair's second frame arrived."""
-        self._trial_budget_s = None
-        if late_s >= interval_s:
-            return 0
-        if self._frame_s is None:
-            return min(wanted, 1)
-        budget_s = min(BUSY_SHARE * interval_s - late_s / 2, self._max_delay_s)
-        if (fitting := int(budget_s / self._frame_s - PAIR_COST)) >= wanted:
-            return wanted
-        if fitting >= 1:
-            self._until_trial_s -= interval_s
-            if self._until_trial_s > 0 or not self._is_in_time(fitting + 1, self._frame_s, late_s):
-                return fitting
-            self._trial_budget_s = budget_s
-            return fitting + 1
-        # An engine too slow for every pair still serves some, and catches up in the others.
-        if self._is_in_time(1, self._frame_s, late_s):
-            return min(wanted, 1)
-        self._frame_s *= 0.5 ** (interval_s / _HALF_LIFE_S)
-        return 0
+        left_s, self._on_trial = self._max_delay_s - late_s, False
+        usual_s = min(USUAL_SHARE * interval_s - late_s / 2, left_s)
+        most_s = min(BUSY_SHARE * interval_s - min(late_s, interval_s) / 2, left_s)
+        for keys in range(wanted.keys, 0, -1):
+            choice = Choice(wanted.frames, keys)
+            if self._cost_s(choice, pixels, self._load) <= (usual_s if keys > 1 else most_s):
+                self._between_trials_s = self._until_trial_s = _FIRST_TRIAL_S
+                return choice
+        if self._is_time_for_trial(Choice(wanted.frames, 1), pixels, interval_s, most_s):
+            return Choice(wanted.frames, 1)
+        frames = max(min(int(most_s / self._cost_s(Choice(1, 0), pixels, 0)), wanted.frames), 0)
+        if not frames:
+            self._pixel_s = max(self._pixel_s * (1 - _SMOOTHING), min(self._pixel_s, WARP_PIXEL_S))
+        return Choice(frames, 0)
 
-    def observe(self, made: int, seconds: float) -> None:
-        frame_s = max(seconds, 1e-6) / (made + PAIR_COST)
-        if self._trial_budget_s is not None:
-            fitted = seconds <= self._trial_budget_s
-            self._between_trials_s = _FIRST_TRIAL_S if fitted else min(2 * self._between_trials_s, _RAREST_TRIAL_S)
-            self._until_trial_s, self._frame_s = self._between_trials_s, frame_s if fitted else self._frame_s
-        elif self._frame_s is None or seconds > self._max_delay_s:
-            self._frame_s = frame_s
-        else:
-            self._frame_s += _SMOOTHING * (frame_s - self._frame_s)
+    def observe(self, choice: Choice, pixels: int, engine_s: float, host_s: float) -> None:
+        """`host_s` went into warps, compositing and the sinks."""
+        if choice.keys and (expected_s := self._engine_s(choice, pixels)):
+            load = engine_s / expected_s
+            self._load = load if self._on_trial else _smoothed(self._load, load)
+        spent_s = host_s if choice.keys else host_s + engine_s
+        self._pixel_s = _smoothed(self._pixel_s, spent_s / self._host_pixels(choice, pixels))
 
-    def _is_in_time(self, count: int, frame_s: float, late_s: float) -> bool:
-        return late_s + (count + PAIR_COST) * frame_s <= self._max_delay_s
+    def _is_time_for_trial(self, choice: Choice, pixels: int, interval_s: float, budget_s: float) -> bool:
+        """While the network is not used, its load is not seen."""
+        self._until_trial_s -= interval_s
+        self._on_trial = self._until_trial_s <= 0 and self._cost_s(choice, pixels, _LEAST_LOAD) <= budget_s
+        if self._on_trial:
+            self._between_trials_s = self._until_trial_s = min(2 * self._between_trials_s, _RAREST_TRIAL_S)
+        return self._on_trial
+
+    def _cost_s(self, choice: Choice, pixels: int, load: float) -> float:
+        return load * self._engine_s(choice, pixels) + self._pixel_s * self._host_pixels(choice, pixels)
+
+    def _engine_s(self, choice: Choice, pixels: int) -> float:
+        return self._key_s.get(pixels, 0) * (choice.keys + PAIR_COST)
+
+    def _host_pixels(self, choice: Choice, pixels: int) -> float:
+        return (choice.frames - choice.keys) * pixels + COPY_COST * choice.frames * self._frame_pixels
+
+
+def _smoothed(estimate: float, seen: float) -> float:
+    return estimate + _SMOOTHING * (min(seen, _MOST_JUMP * estimate) - estimate)

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -15,7 +15,7 @@ from a2of_stream.config import Config
 from a2of_stream.errors import InputError
 from a2of_stream.geometry.camera_info import CameraInfo
 from a2of_stream.geometry.mapping import Geometry
-from a2of_stream.packets import Break, EventBatch, EventLoss, Frame, FrameFormat, ImuBatch, Packet, Trigger
+from a2of_stream.packets import Break, EventBatch, EventLoss, Frame, FrameFormat, ImuBatch, Packet, Trigger, host_now_us
 from a2of_stream.timesync.clock import StreamClock
 from a2of_stream.timesync.rig_clock import RigClock
 
@@ -27,6 +27,8 @@ class LiveInput:
 
     def __init__(self, config: Config) -> None:
         self.clock, self._config = StreamClock(), config
+        self.polled_us = 0  # on the host's clock
+        self.poll_s = POLL_S  # how long `polls` waits for a packet
         self.supervisor = Supervisor(config.sources)
         self._camera = self.supervisor.devices["camera"]
         self._sensor = self.supervisor.devices.get("events", self._camera)
@@ -51,12 +53,16 @@ class LiveInput:
     def __iter__(self) -> Iterator[Packet]:
         return chain.from_iterable(self.polls())
 
-    def polls(self, duration_s: float | None = None) -> Iterator[list[Packet]]:
-        """Start, and poll until `duration_s` have passed or a source has ended."""
+    def polls(
+        self, duration_s: float | None = None, has_begun: Callable[[], bool] = lambda: True
+    ) -> Iterator[list[Packet]]:
+        """Start, and poll until a source has ended, or `duration_s` have passed since it `has_begun`."""
         self.start()
+        while not self.ended and not has_begun():
+            yield self.poll(self.poll_s)
         end_s = time.monotonic() + (duration_s or math.inf)
         while not self.ended and time.monotonic() < end_s:
-            yield self.poll()
+            yield self.poll(self.poll_s)
 
     @property
     def frame_format(self) -> FrameFormat:
@@ -89,6 +95,7 @@ class LiveInput:
 
     def poll(self, timeout_s: float = POLL_S) -> list[Packet]:
         """What has arrived, which may be nothing after `timeout_s`."""
+        self.polled_us = host_now_us()
         packets = [
             replace(packet, host_us=arrival.host_us) if isinstance(packet, Frame) else packet
             for arrival in self.supervisor.poll(timeout_s)

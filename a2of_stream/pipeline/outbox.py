@@ -5,15 +5,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from a2of_stream.config import Mode
 from a2of_stream.packets import Frame, Sink, host_now_us
 from a2of_stream.pipeline.statistics import Statistics
 
 if TYPE_CHECKING:
-    from a2of_stream.engine.engine import Batch
+    from a2of_stream.engine.engine import Made
 
 
 class _Making(NamedTuple):
-    batch: "Batch"
+    made: "Made"
     degraded: str | None
 
 
@@ -21,55 +22,72 @@ class Outbox:
     def __init__(
         self,
         sinks: Sequence[Sink],
+        mode: Mode,
         statistics: Statistics,
         unix_us: Callable[[int], int],
         on_engine_error: Callable[[Exception], None],
     ) -> None:
         self._sinks, self._statistics = sinks, statistics
         self._unix_us, self._on_engine_error = unix_us, on_engine_error
+        self._of_pairs = [sink for sink in sinks if sink.takes_both_streams or mode != "predict"]
+        self._of_ticks = [sink for sink in sinks if sink.takes_both_streams or mode == "predict"]
         self._items: deque[Frame | _Making] = deque()
-        self.sinks_us = 0  # spent in the sinks so far
+        self.sinks_us = self.finishing_us = 0  # spent so far in the sinks, and in warps and compositing
+
+    @property
+    def wants_flow(self) -> bool:
+        return any(sink.wants_flow for sink in self._sinks)
+
+    @property
+    def wants_confidence(self) -> bool:
+        return any(sink.wants_confidence for sink in self._sinks)
 
     def put(self, frame: Frame) -> None:
         self._items.append(frame)
 
-    def put_batch(self, batch: "Batch", degraded: str | None) -> None:
-        self._items.append(_Making(batch, degraded if batch.all_events else "events overrun"))
+    def put_made(self, made: "Made", degraded: str | None) -> None:
+        self._items.append(_Making(made, degraded if made.all_events else "events overrun"))
 
-    def discard_batches(self) -> None:
+    def engine_failed(self, error: Exception) -> None:
         self._items = deque(item for item in self._items if isinstance(item, Frame))
+        self._on_engine_error(error)
 
     def deliver(self, may_wait: int = 0) -> None:
         """Send all that is ready, and wait for the rest until only `may_wait` items are left."""
         while self._items:
             item = self._items[0]
             try:
-                if isinstance(item, _Making) and len(self._items) <= may_wait and not item.batch.download.arrived():
+                if isinstance(item, _Making) and len(self._items) <= may_wait and not item.made.download.arrived():
                     return
-                frames = _frames_of(self._items.popleft())
+                frames = self._frames_of(self._items.popleft())
             except Exception as error:  # whatever a runtime raises
-                self._on_engine_error(error)
+                self.engine_failed(error)
                 continue
+            started_us = host_now_us()
             for frame in frames:
-                self._send(frame)
+                self._send(frame, self._of_pairs)
+                self._statistics.totals.update(sent=1, new=frame.interpolated, warped=frame.warped)
+            self.sinks_us += host_now_us() - started_us
+
+    def send_predicted(self, frame: Frame) -> None:
+        self._send(frame, self._of_ticks)
+        self._statistics.totals["predicted"] += 1
 
     def send_camera(self, frame: Frame) -> None:
         frame = replace(frame, unix_us=self._unix_us(frame.t_us))
         for sink in self._sinks:
             sink.write_camera(frame)
 
-    def _send(self, frame: Frame) -> None:
-        started_us = host_now_us()
+    def _send(self, frame: Frame, sinks: Sequence[Sink]) -> None:
         frame = replace(frame, unix_us=self._unix_us(frame.t_us))
-        for sink in self._sinks:
+        for sink in sinks:
             sink.write(frame)
-        self._statistics.totals["sent"] += 1
-        self._statistics.totals["new"] += frame.interpolated
-        self.sinks_us += host_now_us() - started_us
 
-
-def _frames_of(item: Frame | _Making) -> list[Frame]:
-    if isinstance(item, Frame):
-        return [item]
-    made = zip(item.batch.times_us, item.batch.images(), item.batch.flows())
-    return [Frame(image, t_us, True, item.degraded, flow=flow) for t_us, image, flow in made]
+    def _frames_of(self, item: Frame | _Making) -> list[Frame]:
+        if isinstance(item, Frame):
+            return [item]
+        item.made.download.wait()
+        started_us = host_now_us()
+        frames = item.made.frames()
+        self.finishing_us += host_now_us() - started_us
+        return [replace(frame, degraded=item.degraded) for frame in frames] if item.degraded else frames

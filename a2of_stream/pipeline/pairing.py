@@ -4,7 +4,7 @@ import statistics
 from collections import deque
 from dataclasses import dataclass, replace
 
-from a2of_stream.geometry.mapping import Geometry
+from a2of_stream.events.analysis import Analysis
 from a2of_stream.packets import REORDER_US, Break, EventBatch, EventLoss, Frame, Packet
 from a2of_stream.pipeline.event_check import NO_EVENTS, EventCheck
 from a2of_stream.pipeline.scene_cuts import CutFinder
@@ -13,7 +13,8 @@ GAP_INTERVALS = 3.5  # up to two lost frames are bridged
 LONGEST_FIRST_INTERVAL_US = 1_050_000  # while the camera's rate is not known
 EVENTS_TIMEOUT_US = 50_000
 MAX_FRAME_LATENCY_US = 2_000_000  # how far a frame may trail the events of its time
-_NEVER_US = -(1 << 63)
+EVENTS_MISSING = "events missing"
+NEVER_US = -(1 << 62)
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Pair:
     second: Frame
     cause: str | None = None  # of that, unless the stream starts here
     degraded: str | None = None
-    use_events: bool = True
+    analysis: Analysis | None = None
     sudden_change: bool = False  # which is a cut, unless the events explain it
 
 
@@ -36,9 +37,10 @@ class Pairing:
         self._last: Frame | None = None
         self._break: str | None = None
         self._intervals_us = deque([usual_interval_us] if usual_interval_us else [], maxlen=5)
-        self._cuts, self._event_check = CutFinder(), event_check
-        self._until_us = _NEVER_US
+        self._cuts, self.event_check = CutFinder(), event_check
+        self.until_us = NEVER_US  # how far the events have got
         self._losing = False
+        self.ended = False  # whether no more packets will come
         self._lost_us: deque[tuple[int, int]] = deque(maxlen=64)  # spans with events missing
 
     @property
@@ -53,62 +55,73 @@ class Pairing:
         elif isinstance(packet, EventLoss):
             self._losing = True
         elif isinstance(packet, EventBatch):
-            if self._event_check:
-                self._event_check.push(packet, self.spent_until_us())
+            if self.event_check:
+                self.event_check.push(packet, self.spent_until_us())
             if self._losing:
                 resumed_us = int(packet.events["t_us"][0]) if len(packet.events) else packet.until_us
-                self._lost_us.append((self._until_us, max(resumed_us, self._until_us + 1)))
-            self._until_us, self._losing = packet.until_us, False
+                self._lost_us.append((self.until_us, max(resumed_us, self.until_us + 1)))
+            self.until_us, self._losing = packet.until_us, False
+
+    @property
+    def latency_us(self) -> int:
+        """The sensor's, as it is applied to the next pair."""
+        return self.event_check.latency_us if self.event_check else 0
 
     def take(self, now_us: int | None = None) -> Pair | None:
-        """The next pair, if it is ready. Without the host's time `now_us`, no more events are waited for."""
+        """The next pair, if it is ready. Without the host's time `now_us`, frames follow the events up to theirs."""
         if not self._waiting:
             return None
         pair = self._waiting[0]
         if pair.first is None:
             return self._waiting.popleft()
-        t0_us, t1_us = pair.first.t_us, pair.second.t_us
-        late = now_us is not None and self._until_us < t1_us + REORDER_US
+        end_us = pair.second.t_us + max(self.latency_us, 0)
+        late = self.until_us < end_us + REORDER_US and not self.ended
+        if now_us is None:
+            return None if late and self._waiting[-1].second.t_us < end_us else self.take_as_it_is()
         # A sensor that is away would hold up every pair for the whole time-out.
-        away = self._until_us < t0_us - (EVENTS_TIMEOUT_US if late else 0)
-        if late and not away and (now_us or 0) < (pair.second.host_us or 0) + EVENTS_TIMEOUT_US:
+        away = self.until_us < pair.first.t_us - EVENTS_TIMEOUT_US
+        if late and not away and now_us < (pair.second.host_us or 0) + EVENTS_TIMEOUT_US + end_us - pair.second.t_us:
             return None
+        return self.take_as_it_is(live=late)
+
+    def take_as_it_is(self, live: bool = False, until_us: int | None = None) -> Pair:
+        """The next pair, with the events that have come, or those of them up to `until_us`."""
+        if (pair := self._waiting.popleft()).first is None:
+            return pair
+        t0_us, t1_us = pair.first.t_us, pair.second.t_us
+        away = self.until_us < t0_us - (EVENTS_TIMEOUT_US if live else 0)
+        degraded = "events late" if live and self.until_us < t1_us else None
+        if away or self.lost_events(t0_us, t1_us):
+            degraded = EVENTS_MISSING
+        pair = replace(pair, degraded=degraded or pair.second.degraded or pair.first.degraded)
+        return self._checked(pair, until_us)
+
+    def lost_events(self, t0_us: int, t1_us: int) -> bool:
         lost = any(start_us < t1_us and end_us > t0_us for start_us, end_us in self._lost_us)
-        degraded = "events late" if late and self._until_us < t1_us else None
-        if away or lost or (self._losing and self._until_us < t1_us):
-            degraded = "events missing"
-        self._waiting.popleft()
-        return self._checked(
-            pair.first, replace(pair, degraded=degraded or pair.second.degraded or pair.first.degraded)
-        )
+        return lost or (self._losing and self.until_us < t1_us)
 
-    def change_geometry(self, geometry: Geometry | None) -> None:
-        self._event_check = EventCheck(geometry) if geometry else None
-        self.forget_events()
-
-    def forget_events(self) -> None:
-        """Those that have come so far are gone."""
-        self._lost_us.append((_NEVER_US, self._until_us))
+    def change_check(self, event_check: EventCheck | None) -> None:
+        """For another grid, or another engine. The events that have come so far are gone."""
+        self.event_check = event_check
+        self._lost_us.append((NEVER_US, self.until_us))
 
     def spent_until_us(self) -> int:
-        """No pair that is yet to be taken owns an event up to this time."""
+        """No pair that is yet to be taken begins before this time."""
         if self._waiting:
             return (self._waiting[0].first or self._waiting[0].second).t_us
-        long_ago_us = self._until_us - MAX_FRAME_LATENCY_US
+        long_ago_us = self.until_us - MAX_FRAME_LATENCY_US
         if self._last is None or (self._intervals_us and self._is_gap(long_ago_us - self._last.t_us)):
             return long_ago_us
         return self._last.t_us
 
-    def _checked(self, first: Frame, pair: Pair) -> Pair:
-        check = self._event_check
-        if pair.sudden_change and not (check and check.explains(first, pair.second)):
-            return Pair(None, pair.second, "scene cut")
-        fault = check and check.fault(first, pair.second)
-        return (
-            replace(pair, degraded=pair.degraded if fault == NO_EVENTS and pair.degraded else fault, use_events=False)
-            if fault
-            else pair
-        )
+    def _checked(self, pair: Pair, until_us: int | None) -> Pair:
+        assert pair.first
+        verdict = self.event_check and self.event_check.judge(pair.first, pair.second, pair.sudden_change, until_us)
+        if not verdict:
+            return Pair(None, pair.second, "scene cut") if pair.sudden_change else pair
+        analysis, fault = verdict
+        degraded = pair.degraded or fault if fault == NO_EVENTS else fault or pair.degraded
+        return replace(pair, degraded=degraded, analysis=analysis)
 
     def _push_frame(self, frame: Frame) -> None:
         last, cause, is_sudden = self._last, self._break, self._cuts.is_sudden_change(frame.image)

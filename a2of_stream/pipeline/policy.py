@@ -1,11 +1,15 @@
 """What differs between live and replay. The loop asks, and a policy answers."""
 
 import time
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from a2of_stream.pipeline.pairing import Pair
-from a2of_stream.pipeline.schedule import Schedule
+from a2of_stream.pipeline.schedule import Schedule, TickTime
 from a2of_stream.pipeline.statistics import Statistics
+from a2of_stream.pipeline.ticks import Ticker
+
+if TYPE_CHECKING:  # it imports torch
+    from a2of_stream.pipeline.frame_maker import Maker, Plan
 
 _YEAR_2001_US = 10**15
 
@@ -16,6 +20,7 @@ class Timing(NamedTuple):
     started_us: int
     ended_us: int
     sinks_us: int  # how much of that the sinks took
+    finishing_us: int  # and the warps and the compositing
 
 
 class Policy:
@@ -27,8 +32,8 @@ class Policy:
     def __init__(self) -> None:
         self._unix_offset_us: int | None = None
 
-    def engine_changed(self) -> None:
-        pass
+    def set_busy(self, busy: bool) -> None:
+        """While the loop has work left, it must not wait for packets."""
 
     def now_us(self) -> int | None:
         """The host's time, if a pair is to wait for events that are still on their way."""
@@ -37,17 +42,38 @@ class Policy:
     def wanted(self, pair: Pair, schedule: Schedule) -> int:
         return schedule.wanted(pair.first.t_us, pair.second.t_us) if pair.first else 0
 
-    def times_us(self, pair: Pair, schedule: Schedule, overtaken: bool) -> list[int]:
-        """Of the new frames to make. `overtaken` says that the next pair is waiting already."""
+    def choose(self, pair: Pair, schedule: Schedule, maker: "Maker", plan: "Plan") -> tuple[list[int], int]:
+        """The times of the new frames, and how many of them the network makes."""
+        times_us = self.times_us(pair, schedule)
+        return times_us, plan.keys(len(times_us))
+
+    def times_us(self, pair: Pair, schedule: Schedule) -> list[int]:
         assert pair.first
         return schedule.times_us(pair.first.t_us, pair.second.t_us, self.wanted(pair, schedule))
 
     def is_stale(self, pair: Pair, overtaken: bool) -> bool:
-        """Whether even its captured frame is too late to send."""
+        """Whether even its captured frame is too late to send. `overtaken` says that the next pair is waiting."""
         return False
 
     def observe(self, pair: Pair, made: int, timing: Timing, statistics: Statistics) -> None:
         pass
+
+    def next_tick(self, ticker: Ticker, schedule: Schedule) -> TickTime | None:
+        """None to go on with the next frame. A long pause in a recording is left out once it has shown as stale."""
+        assert ticker.last
+        first_interval_us = ticker.upcoming[0].t_us - ticker.last.t_us if ticker.upcoming else None
+        time = schedule.next_tick(ticker.after_us, ticker.last.t_us, ticker.interval_us or first_interval_us)
+        return time if time and time.t_us <= ticker.last.t_us + 2 * ticker.stale_after_us else None
+
+    def is_due(self, ticker: Ticker, t_us: int) -> bool:
+        return ticker.is_settled(t_us)
+
+    def is_superseded(self, ticker: Ticker, time: TickTime, tick_us: int) -> bool:
+        """Whether to leave a tick out for a later one, if each takes `tick_us`."""
+        return False
+
+    def events_overdue(self, ticker: Ticker, t_us: int) -> bool:
+        return False
 
     def unix_us(self, t_us: int) -> int:
         """A recording's own times if they are Unix times. Otherwise it begins now, and keeps its own pace."""

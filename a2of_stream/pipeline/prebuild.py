@@ -30,10 +30,14 @@ def prebuild(config_name: str | None, assignments: Sequence[str], size: tuple[in
     cut = settings.model_copy(update={"geometry": None})  # the engine does not depend on the event sensor's grid
     output_format = Geometry(cut, frame_format, frame_format[:2]).output_format
 
-    from a2of_stream.engine.loading import build_engine  # late: torch is slow to import
-    from a2of_stream.pipeline.frame_maker import configured_network, most_new_frames
+    from a2of_stream.engine.canvases import canvas_sizes  # late: torch is slow to import
+    from a2of_stream.engine.loading import build_engine, planned_device
+    from a2of_stream.pipeline.frame_maker import configured_networks, most_new_frames
 
-    build_engine(configured_network(settings), output_format, settings.engine, most_new_frames(settings))
+    for network in configured_networks(settings):
+        sizes = canvas_sizes(network, output_format, settings.engine, planned_device(settings.engine))
+        for canvas in (output_format, *(FrameFormat(*size, output_format.channels) for size in sizes)):
+            build_engine(network, canvas, settings.engine, most_new_frames(settings, network))
     log.info("the engine for %s frames is ready in %s", output_format, settings.engine.directory)
 
 

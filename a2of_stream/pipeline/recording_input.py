@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from a2of_stream.config import Processing
+from a2of_stream.events.latency import as_latency_us
 from a2of_stream.geometry.mapping import Geometry
 from a2of_stream.packets import Frame, Packet
 from a2of_stream.pipeline.agreement import Agreement, measure_agreement
@@ -27,9 +28,10 @@ class Input(NamedTuple):
     packets: Callable[[], Iterator[Packet]]  # from the start, on one clock
     usual_interval_us: int | None = None
     events_fit: bool = True
+    latency_us: int | None = None  # the sensor's, if the look ahead has found it
 
-    def pairing(self) -> Pairing:
-        return Pairing(EventCheck(self.geometry, self.events_fit), self.usual_interval_us)
+    def event_check(self, geometry: Geometry, settings: Processing) -> EventCheck | None:
+        return EventCheck(geometry, settings, self.events_fit, self.latency_us)
 
 
 def prepare(
@@ -41,7 +43,7 @@ def prepare(
     """`thinned` leaves only every `stride`th frame, before anything is learnt from the frames.
 
     A clear offset is corrected and its drift followed, unless one chip timed everything, the user has given an offset,
-    or a live run is to be repeated.
+    or a live run is to be repeated. Prediction learns nothing from the look ahead, which only warns.
     """
     recording.require_frames_and_events()
     assert recording.frame_format and recording.sensor_size
@@ -50,7 +52,9 @@ def prepare(
     repeats_live = is_ours(recording) and "geometry" not in given.model_fields_set
     keeps_times = recording.one_clock or repeats_live or "time_offset_us" in recording.options.model_fields_set
     agreement = measure_agreement(recording, geometry, settings.invert_polarity, stride, thinned(recording.packets()))
-    _tell(recording, agreement, keeps_times)
+    _tell(recording, agreement, keeps_times or settings.predicts)
+    if settings.predicts:
+        agreement = Agreement(None, recording.one_clock, agreement.moves)
 
     def packets() -> Iterator[Packet]:
         as_stamped = thinned(recorded_packets(recording))
@@ -61,7 +65,9 @@ def prepare(
         return _followed(recording, as_stamped, DriftFollower(agreement.offset, geometry.frame_on_sensor, stride))
 
     fits = repeats_live or not agreement.holds_throughout
-    return Input(settings, geometry, packets, recording.usual_interval_us * stride, fits)
+    moves_frames = agreement.offset and agreement.offset.clear and not keeps_times
+    latency_us = None if repeats_live else 0 if moves_frames else as_latency_us(agreement.offset)
+    return Input(settings, geometry, packets, recording.usual_interval_us * stride, fits, latency_us)
 
 
 def _tell(recording: Recording, agreement: Agreement, keeps_times: bool) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from tqdm import tqdm
 
 from a2of_stream.config import Processing
+from a2of_stream.errors import InputError
 from a2of_stream.packets import Frame, Packet, Sink, Status
 from a2of_stream.pipeline.engine_slot import EngineSlot
 from a2of_stream.pipeline.event_check import MISFIT, NO_EVENTS
@@ -34,6 +35,8 @@ def open_video(
     inputs: Sequence[Path] = (),
 ) -> Sink:
     """By default `factor` gives slow motion at the camera's frame rate, and `fps` keeps the real speed."""
+    if settings.mode == "both":
+        raise InputError("a file takes one stream: give --mode interpolate or --mode predict")
     slowdown = (settings.frames_per_pair or 1) if slowdown is None else slowdown
     sink = open_output(path, overwrite=overwrite, slowdown=slowdown, inputs=inputs)
     return SideBySide(sink) if side_by_side else sink
@@ -48,9 +51,9 @@ def replay(source: Input, sink: Sink | None = None, publish: bool = False, frame
             burst = settings.expected_burst
             publisher = Publisher(settings.output, insecure=settings.insecure, lossless=True, burst=burst)
             sinks.append(stack.enter_context(publisher))
-        from a2of_stream.pipeline.frame_maker import FrameMaker, configured_network  # late: torch is slow to import
+        from a2of_stream.pipeline.frame_maker import FrameMaker, configured_networks  # late: torch is slow to import
 
-        maker = FrameMaker(configured_network(settings), settings, source.geometry, overlap=True)
+        maker = FrameMaker(configured_networks(settings), settings, source.geometry, overlap=True)
         if publisher:
             log.info("waiting for a subscriber at %s", publisher.endpoint)
             publisher.wait_for_subscriber()
@@ -65,9 +68,8 @@ def play(
     frame_count: int | None = None,
 ) -> Status:
     """Each frame must come after the events up to its time."""
-    pipeline = Pipeline(
-        source.settings, source.pairing(), EngineSlot(maker, source.geometry), policy or Policy(), sinks
-    )
+    engine = EngineSlot(maker, source.geometry)
+    pipeline = Pipeline(source.settings, engine, policy or Policy(), sinks, source.event_check, source.usual_interval_us)
     with tqdm(total=frame_count, unit=" frames", leave=False, mininterval=0.5, disable=None) as progress:
         return pipeline.run(_one_by_one(source.packets(), progress))
 
@@ -89,5 +91,8 @@ def warn_of_unused_events(status: Status, name: object) -> None:
 
 def summary(status: Status, target: object) -> str:
     totals, losses = status["totals"], "".join(f"; {count} {cause}" for cause, count in status["losses"].items())
+    if status["mode"] == "predict":
+        rate = totals["predicted"] / max(status["uptime_s"], 0.001)
+        return f"{target}: {totals['predicted']} predicted frames, at {rate:.0f} frames/s{losses}"
     rate = totals["new"] / max(status["uptime_s"], 0.001)
     return f"{target}: {totals['sent']} frames, {totals['new']} of them new, at {rate:.0f} new frames/s{losses}"

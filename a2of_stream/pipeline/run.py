@@ -1,6 +1,7 @@
 """`run`: opens all that a configuration names, and turns the loop until it is told to stop."""
 
 import logging
+import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
@@ -9,7 +10,7 @@ from functools import partial
 from a2of_stream.config import Config
 from a2of_stream.geometry.mapping import Geometry
 from a2of_stream.packets import Packet, Sink
-from a2of_stream.pipeline.engine_slot import RecoveringSlot
+from a2of_stream.pipeline.engine_slot import RecoveringSlot, in_background
 from a2of_stream.pipeline.event_check import EventCheck
 from a2of_stream.pipeline.live import LivePolicy
 from a2of_stream.pipeline.live_input import LiveInput
@@ -41,8 +42,10 @@ def run_live(config: Config, duration_s: float | None = None) -> None:
             video = open_live_output(output.video, output.overwrite, insecure, output.slowdown, config.input_paths)
             sinks.append(stack.enter_context(video))
         geometry = Geometry(config, cameras.frame_format, cameras.sensor_size, cameras.camera_info)
-        engine = _open_engine(config, cameras, geometry)
-        arrivals: Iterable[list[Packet]] = cameras.polls(duration_s)
+        stopping = threading.Event()
+        stack.callback(stopping.set)
+        engine = _open_engine(config, cameras, geometry, stopping)
+        arrivals: Iterable[list[Packet]] = cameras.polls(duration_s, lambda: engine.has_opened)
         if config.record:
             recorder = stack.enter_context(open_recorder(config.record, config, cameras))
             arrivals = _recorded(arrivals, recorder)
@@ -50,18 +53,38 @@ def run_live(config: Config, duration_s: float | None = None) -> None:
         names = " and ".join(device.name for device in cameras.supervisor.devices.values())
         log.info("publishing %s at %s", names, publisher.endpoint, extra={"event": "started"})
         policy = LivePolicy(cameras, config.max_delay_ms)
-        Pipeline(config, Pairing(EventCheck(geometry)), engine, policy, [publisher, *sinks]).run(arrivals)
+        Pipeline(config, engine, policy, [publisher, *sinks]).run(arrivals)
 
 
-def _open_engine(config: Config, cameras: LiveInput, geometry: Geometry) -> RecoveringSlot:
-    from a2of_stream.pipeline.frame_maker import configured_network, warmed_maker
+def _open_engine(config: Config, cameras: LiveInput, geometry: Geometry, stopping: threading.Event) -> RecoveringSlot:
+    """One from the cache is waited for. If it must be built, captured frames flow meanwhile."""
+    from a2of_stream.engine.loading import open_engine
+    from a2of_stream.pipeline.frame_maker import Maker, configured_networks
+    from a2of_stream.pipeline.warm_up import warmed_maker
 
-    network = configured_network(config)
-    maker = warmed_maker(network, config, config.max_events, geometry)
-    # After a failure it waits for the same back end: `auto` would settle on the CPU while a GPU's memory is short.
-    same_backend = config.engine.model_copy(update={"backend": maker.name.split()[0]})
-    reopen = partial(warmed_maker, network, config.model_copy(update={"engine": same_backend}), config.max_events)
-    return RecoveringSlot(maker, geometry, config, lambda: cameras.sensor_size, reopen)
+    networks, settings, may_start = configured_networks(config), config, threading.Event()
+
+    def on_build() -> None:
+        if stopping.is_set():
+            raise KeyboardInterrupt  # or the process would stay until every canvas is built
+        may_start.set()
+
+    def open_maker(geometry: Geometry) -> Maker:
+        nonlocal settings
+        maker = warmed_maker(networks, settings, config.max_events, geometry, partial(open_engine, on_build=on_build))
+        if networks:  # after a failure it waits for the same back end: `auto` would settle on the CPU
+            same_backend = config.engine.model_copy(update={"backend": maker.name.split()[0]})
+            settings = config.model_copy(update={"engine": same_backend})
+        return maker
+
+    # A file can wait, and a recording must hold what its replay will repeat.
+    if config.record or any(source.is_file for source in config.sources.values()):
+        return RecoveringSlot(open_maker(geometry), geometry, config, lambda: cameras.sensor_size, open_maker)
+    opening = in_background(partial(open_maker, geometry))
+    opening.add_done_callback(lambda _: may_start.set())
+    may_start.wait()
+    maker = opening.result() if opening.done() else opening
+    return RecoveringSlot(maker, geometry, config, lambda: cameras.sensor_size, open_maker)
 
 
 def _recorded(arrivals: Iterable[list[Packet]], recorder: Recorder) -> Iterator[list[Packet]]:

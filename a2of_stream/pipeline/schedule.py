@@ -1,16 +1,36 @@
-"""Which instants of a pair are shown: a fixed number, or those on an even grid."""
+"""Which instants are shown: a fixed number for each captured frame, or those on an even grid."""
 
 import math
 from fractions import Fraction
+from typing import NamedTuple
 
 from a2of_stream.config import Processing
 
 STAND_IN_SHARE = Fraction(1, 100)  # of a step
 
 
+class TickTime(NamedTuple):
+    """The first instant to predict after a time, given the last captured frame's."""
+
+    t_us: int
+    step_us: int
+    slack_us: int  # a captured frame that is no more than this later takes its place
+
+
 class ByFactor:
     def __init__(self, factor: int) -> None:
         self._new_frames = factor - 1
+
+    def fps(self, camera_fps: float) -> float:
+        return camera_fps * (self._new_frames + 1)
+
+    def next_tick(self, after_us: int, frame_us: int, interval_us: int | None) -> TickTime | None:
+        """The steps start anew at each frame, so that they stay locked to the camera."""
+        if interval_us is None:
+            return TickTime(frame_us, 0, 0) if frame_us > after_us else None
+        step_us = max(interval_us / (self._new_frames + 1), 2)
+        steps = max(math.floor((after_us - frame_us) / step_us + 1.5), 0)
+        return TickTime(frame_us + round(steps * step_us), round(step_us), round(step_us / 2))
 
     def shows(self, t_us: int) -> bool:
         """Whether the captured frame at `t_us` is sent."""
@@ -32,6 +52,16 @@ class ByRate:
         self._step_us = 1_000_000 / Fraction(fps).limit_denominator(1_000_000)
         self._reach = max(STAND_IN_SHARE, Fraction(1, 2) / self._step_us)  # times are whole microseconds
         self._origin_us: int | None = None
+
+    def fps(self, camera_fps: float) -> float:
+        return float(1_000_000 / self._step_us)
+
+    def next_tick(self, after_us: int, frame_us: int, interval_us: int | None) -> TickTime | None:
+        first = math.ceil(self._place(frame_us) - self._reach)
+        step = max(round(self._place(after_us)) + 1, first)
+        t_us = (self._origin_us or 0) + round(step * self._step_us)
+        stands_in = step == first and self.shows(frame_us) and frame_us > after_us
+        return TickTime(frame_us if stands_in else t_us, round(self._step_us), math.floor(self._reach * self._step_us))
 
     def shows(self, t_us: int) -> bool:
         place = self._place(t_us)

@@ -5,9 +5,15 @@ from collections import Counter, defaultdict
 from typing import Any
 
 STATUS_S = 1.0
-TOTALS = ("captured", "new", "sent", "events")
-STAGES = ("interval", "capture", "pairing", "engine", "publish", "total")
-_RATES = ("captured_fps", "new_fps", "sent_fps", "events_per_s")
+TOTALS = ("captured", "new", "sent", "events", "warped", "predicted")
+STAGES = ("interval", "capture", "pairing", "engine", "publish", "total", "prediction")
+_RATES = {
+    "captured_fps": "captured",
+    "new_fps": "new",
+    "sent_fps": "sent",
+    "events_per_s": "events",
+    "predicted_fps": "predicted",
+}
 
 
 class Statistics:
@@ -37,8 +43,14 @@ class Statistics:
             stage: round(self._latencies_us[stage][0] / max(self._latencies_us[stage][1], 1) / 1e3, 2)
             for stage in STAGES
         }
+        methods = {
+            "captured": fresh["sent"] - fresh["new"],
+            "network": fresh["new"] - fresh["warped"],
+            "warp": fresh["warped"],
+        }
         report = {
-            "rates": {rate: round(fresh[total] / window_s, 1) for rate, total in zip(_RATES, TOTALS)},
+            "rates": {rate: round(fresh[total] / window_s, 1) for rate, total in _RATES.items()},
+            "methods": {method: round(count / max(fresh["sent"], 1), 3) for method, count in methods.items()},
             "delays_ms": delays_ms | {"worst": round(self._worst_total_us / 1e3, 2)},
             "totals": dict(self.totals),
             "uptime_s": round(time.monotonic() - self._started_s, 3),
