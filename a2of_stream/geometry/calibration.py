@@ -57,8 +57,9 @@ class Lens(Settings):
         if self.k1 == self.k2 == 0:
             return points
         gains = 1 + self.k1 * _RADII**2 + self.k2 * _RADII**4
-        unfolded = np.logical_and.accumulate(np.diff(_RADII * gains, prepend=-1) > 0)
-        radii, gains = _RADII[unfolded], gains[unfolded]
+        rising = np.diff(_RADII * gains, prepend=-1) > 0
+        monotonic = np.logical_and.accumulate(rising)  # up to where the model folds back
+        radii, gains = _RADII[monotonic], gains[monotonic]
         if undo:
             radii, gains = radii * gains, 1 / gains
         centre = self.middle + self.centre_offset_px

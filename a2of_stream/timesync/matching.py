@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from a2of_stream.common.jit import kernel
 from a2of_stream.packets import EventBatch, Image, event_words
+from a2of_stream.timesync.silent_steps import silent_steps
 
 MAX_CELLS = 24_000
 TILES_A_SIDE = 4
@@ -113,7 +114,7 @@ class Sums(NamedTuple):
 
 
 class Matcher:
-    """Some events, ready to be compared with frames on the grid of `view`. For `without_lag`, see `_skipped_steps`."""
+    """Some events, ready to be compared with frames on the grid of `view`. For `without_lag`, see `silent_steps`."""
 
     def __init__(self, parts: list[Part], view: View, without_lag: bool = False) -> None:
         brightness, side = view.cells
@@ -122,7 +123,7 @@ class Matcher:
         thinned = [part.words if part.ranks == ranks else _thin(part.words, ranks) for part in parts]
         words = np.concatenate([np.empty((0, 2), np.int64), *thinned])
         if without_lag:
-            words = np.concatenate([words, _skipped_steps(words, rows * side, columns * side)])
+            words = np.concatenate([words, silent_steps(words, rows * side, columns * side)])
         self._origin_us = parts[0].until_us if parts else 0
         steps, activity = np.empty(len(words), np.int64), np.zeros((rows, columns), np.int32)
         self._steps = steps[: _locate(words, self._origin_us, side, steps, activity)]
@@ -216,22 +217,6 @@ def _thin(words: NDArray[np.int64], ranks: int) -> NDArray[np.int64]:
     return kept[: _keep_listened_to(words, ranks, kept)].copy()
 
 
-def _skipped_steps(words: NDArray[np.int64], height: int, width: int) -> NDArray[np.int64]:
-    """The events that a sensor without hysteresis would have added.
-
-    A pixel whose brightness turns round passes its last level again without firing. So events lag behind the frames,
-    in slow motion by half an interval and more. That silent step came about as long before the first event of the
-    new direction as the second came after it.
-    """
-    turned, gaps_us = np.zeros(len(words), bool), np.full((2, len(words)), np.inf, np.float32)
-    _follow_pixels(words, np.full((height, width), -1, np.int32), turned, gaps_us)
-    skipped, (since_us, next_us) = words.compress(turned, 0), gaps_us.compress(turned, 1)
-    sample_us = next_us[:: len(next_us) // 4096 + 1]
-    usual_us = np.median(sample_us[sample_us < np.inf]) if (sample_us < np.inf).any() else 0
-    skipped[:, 0] -= np.minimum(np.where(next_us < np.inf, next_us, 2 * usual_us), 0.6 * since_us).astype(np.int64)
-    return skipped
-
-
 # The kernels fill arrays that they are given, which keeps them quick to compile.
 
 
@@ -244,26 +229,6 @@ def _keep_listened_to(words: NDArray[np.int64], ranks: int, kept: NDArray[np.int
         kept[count, 0], kept[count, 1] = words[index, 0], address
         count += (((address & 0xFFFF) * 49471 + ((address >> 16) & 0xFFFF) * 37345) >> 10) % _ALL_RANKS < ranks
     return count
-
-
-@kernel
-def _follow_pixels(
-    words: NDArray[np.int64], latest: NDArray[np.int32], turned: NDArray[np.bool_], gaps_us: NDArray[np.float32]
-) -> None:
-    """Whether each event starts a new direction, and the gaps to its pixel's last one and to its next of that sign.
-
-    A pixel's first event is as likely to as not, so that of every other pixel does.
-    """
-    for index in range(len(words)):
-        address = words[index, 1]
-        x, y = address & 0xFFFF, (address >> 16) & 0xFFFF
-        if y < latest.shape[0] and x < latest.shape[1]:
-            before, latest[y, x] = latest[y, x], index
-            turned[index] = (x + y if before < 0 else (words[before, 1] ^ address) >> 32) & 1 == 1
-            if before >= 0:
-                gaps_us[0, index] = words[index, 0] - words[before, 0]
-                if not turned[index]:
-                    gaps_us[1, before] = gaps_us[0, index]
 
 
 @kernel

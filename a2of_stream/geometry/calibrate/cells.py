@@ -1,7 +1,7 @@
-"""How far the frames' changes lie from the events', measured in small cells of the picture.
+"""Lucas-Kanade in small cells of the picture: how far the frames' changes lie from the events'.
 
-Each cell has its own gain, because contrast steps and the camera's tone curve are unknown, and counts only as far as
-the two cameras agree there. A cell on a straight edge pulls only across that edge.
+In each cell and sample, events ≈ gain · frames(x + shift). The gain is the cell's own, because the contrast steps and
+the camera's tone curve are unknown. A cell on a straight edge constrains only the shift across that edge.
 """
 
 from collections.abc import Sequence
@@ -9,117 +9,132 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from typing_extensions import Self
 
-from a2of_stream.geometry.calibrate.parameters import Vector, slopes
+from a2of_stream.geometry.calibrate.parameters import COUNT, Array, jacobian
 from a2of_stream.geometry.calibrate.samples import Plane
 from a2of_stream.geometry.calibrate.views import Views
 from a2of_stream.geometry.calibration import Calibration, Points, pixel_centres
 
 CELL_PX = 12
-INDEPENDENT_PER_CELL = 8  # of its pixels, after the blur
-LEAST_STIFFNESS = 1e-3  # per px²: a cell that leaves 30 px in doubt is not worth the work
+INDEPENDENT_PIXELS = 8  # in a cell, after the blur
+RESIDUAL_FLOOR = 0.05  # as a share of the events' energy
+FAINT = 0.2  # of a sample's usual energy: such a cell counts half
+CHANCE_CORRELATION, FULL_CORRELATION = 0.3, 0.7  # over all samples: a cell counts not at all, and in full
+MIN_INFORMATION = 1e-3  # per px²: a cell that is uncertain by 30 px is not worth the work
+MIN_SCALING_CORRELATION = 0.1
+TINY = 1e-12
 
-
-class Springs(NamedTuple):
-    """Each cell's log likelihood of a correction d, which is pull·d − d·stiffness·d / 2.
-
-    d is a shift of the frames in pixels of the grid, then how much to add of each variation of the events, and then
-    how much more of the first variation in each sample.
-    """
-
-    stiffness: Vector
-    pull: Vector
-
-    @property
-    def strength(self) -> Vector:
-        return self.stiffness[:, 0, 0] + self.stiffness[:, 1, 1]
-
-    def after(self, corrections: Vector) -> Self:
-        return type(self)(self.stiffness, self.pull - np.einsum("nij,nj->ni", self.stiffness, corrections))
-
-    def loosened(self, variance: Vector) -> tuple[Self, float]:
-        """If each cell also has a shift of its own, with that variance. Also gives the gain in log likelihood."""
-        resistance = np.eye(2) + variance[:, None, None] * self.stiffness[:, :2, :2]
-        give = variance[:, None, None] * np.linalg.inv(resistance)
-        own_shift, across = np.einsum("nij,nj->ni", give, self.pull[:, :2]), self.stiffness[:, :, :2]
-        gain = (np.vdot(own_shift, self.pull[:, :2]) - np.log(np.linalg.det(resistance)).sum()) / 2
-        stiffness = self.stiffness - across @ give @ self.stiffness[:, :2]
-        return type(self)(stiffness, self.pull - np.einsum("nij,nj->ni", across, own_shift)), float(gain)
+# The planes whose products are summed over each cell.
+GRADIENT, FRAMES, EVENTS, RATE = slice(0, 2), 2, 3, 4
 
 
 class Cells(NamedTuple):
-    """Those in which the cameras agree on something."""
+    """Gaussian likelihoods in information form: log p(d) = η·d − d·Λ·d / 2.
+
+    A cell's correction d is a shift (x, y) of the frames in pixels of the grid, and a change of the clock offset in
+    frame periods. The unknowns of the whole fit are the map's parameters, followed by that offset.
+    """
 
     match: float  # the correlation of the two cameras' changes: negative if the events' polarity is inverted
-    centres: Points  # on the grid
-    slopes: Vector  # (cells, 2, parameters): how the frames shift on the grid with each of the map's parameters
-    springs: Springs
+    centres: Points  # (cells, 2), on the grid
+    information: Array  # Λ: (cells, 3, 3)
+    information_vector: Array  # η: (cells, 3)
+    jacobian: Array  # ∂d / ∂(unknowns): (cells, 3, COUNT + 1)
+
+    def marginalised(self, noise_px: float) -> "Cells":
+        """If each cell also has an independent shift of this standard deviation."""
+        coupling = self.information[:, :, :2]
+        gain = coupling @ np.linalg.inv(coupling[:, :2] + np.eye(2) / noise_px**2)
+        return self._replace(
+            information=self.information - gain @ self.information[:, :2],
+            information_vector=self.information_vector - np.einsum("nij,nj->ni", gain, self.information_vector[:, :2]),
+        )
+
+    def normal_equations(self) -> tuple[Array, Array]:
+        """The information matrix Σ JᵀΛJ and the information vector Σ Jᵀη of the unknowns."""
+        matrix = np.tensordot(self.jacobian, self.information @ self.jacobian, ((0, 1), (0, 1)))
+        return matrix, np.tensordot(self.information_vector, self.jacobian, 2)
 
 
-def compare(views: Views, calibration: Calibration, events: Sequence[Sequence[Plane]]) -> Cells:
-    """For each sample, `events` has the events' change, and then any variations: what an unknown adds to it."""
-    products = _products(views, calibration, events)
-    ff, fe, ee = products[..., 2, 2] + 1e-12, products[..., 2, 3], products[..., 3, 3] + 1e-12
+def compare(views: Views, calibration: Calibration, events: Sequence[Plane], rates: Sequence[Plane] = ()) -> Cells:
+    """`events` has each sample's change on the grid, and `rates` its derivative by the offset, if that is fitted."""
+    products = _products(views, calibration, events, rates)
+    frame_energy = products[..., FRAMES, FRAMES] + TINY
+    event_energy = products[..., EVENTS, EVENTS] + TINY
+    cross = products[..., FRAMES, EVENTS]
     # Samples count by their frames' change, so those between two flashes of the board, which are noise, do not.
-    match = float(np.sum(fe.sum(1) / np.sqrt(ee.sum(1))) / np.sqrt(ff.sum(1)).sum())
+    match = float(np.sum(cross.sum(1) / np.sqrt(event_energy.sum(1))) / np.sqrt(frame_energy.sum(1)).sum())
 
-    strength = np.sqrt(ff * ee)
-    agreement = (fe * np.sign(match) / strength).clip(0, 1)
-    # Two nearly empty cells can agree by the faint halo of an edge beside them.
-    usual = (strength**2).sum(1, keepdims=True) / strength.sum(1, keepdims=True)
-    trust = agreement**2 * strength / (strength + 0.2 * usual)
-    # Noise agrees by chance in one sample, but not in all.
-    trust *= ((fe.sum(0) * np.sign(match) / strength.sum(0) - 0.3) / 0.4).clip(0, 1) ** 2
-    weight = (INDEPENDENT_PER_CELL * trust / (ee * (1.05 - agreement**2)))[..., None, None]
-    gain = (fe / ff)[..., None, None]
-    by_slopes = products[..., :2, :] - products[..., :2, 2:3] * products[..., 2:3, :] / ff[..., None, None]
-    stiffness, pulls = weight * gain**2 * by_slopes[..., :2], weight * gain * by_slopes[..., 3:]
-    # What only scales the events' change, such as more of one flash of the board, shifts nothing.
-    scalings = products[..., 2:3, 4:] / np.where(agreement > 0.1, fe, np.inf)[..., None, None]
-    pulls[..., 1:] -= pulls[..., :1] * scalings
+    energy = np.sqrt(frame_energy * event_energy)
+    correlation = (cross * np.sign(match) / energy).clip(0, 1)
+    residual_variance = event_energy * (1 + RESIDUAL_FLOOR - correlation**2) / INDEPENDENT_PIXELS
+    weight = _confidence(correlation, energy, cross * np.sign(match)) / residual_variance
 
-    used = np.trace(stiffness.sum(0), axis1=1, axis2=2) > LEAST_STIFFNESS
+    # The products of the gradient with each plane, once the gain is marginalised.
+    along_frames = products[..., GRADIENT, FRAMES, None] * products[..., None, FRAMES, :]
+    projected = products[..., GRADIENT, :] - along_frames / frame_energy[..., None, None]
+    gain = cross / frame_energy
+    shift_information = (weight * gain**2)[..., None, None] * projected[..., GRADIENT]
+    shift_vector = (weight * gain)[..., None] * projected[..., EVENTS]
+
+    # ∂(shift) / ∂d. An offset counts only as far as it looks like a shift: the rest of the rate is mostly noise.
+    as_shift = np.zeros((*cross.shape, 2, 3))
+    as_shift[..., :2] = np.eye(2)
+    if len(rates):
+        # What only scales the events' change, such as more of one flash of the board, shifts nothing.
+        scaling = products[..., FRAMES, RATE] / np.where(correlation > MIN_SCALING_CORRELATION, cross, np.inf)
+        rate_vector = (weight * gain)[..., None] * projected[..., RATE] - scaling[..., None] * shift_vector
+        ridge = (1e-3 * _trace(shift_information) + TINY)[..., None, None] * np.eye(2)
+        as_shift[..., 2:] = -np.linalg.solve(shift_information + ridge, rate_vector[..., None])
+
+    used = _trace(shift_information).sum(0) > MIN_INFORMATION
+    information = (as_shift.swapaxes(-1, -2) @ shift_information @ as_shift).sum(0)
+    information_vector = np.einsum("snip,sni->np", as_shift, shift_vector)
     centres = pixel_centres(_cell_counts(views)).reshape(-1, 2)[used] * CELL_PX + (CELL_PX - 1) / 2
-    springs = _summed(stiffness[:, used], pulls[:, used])
-    return Cells(match, centres, _slopes_on_grid(views, calibration, centres), springs)
+    return Cells(match, centres, information[used], information_vector[used], _jacobian(views, calibration, centres))
 
 
-def _summed(stiffness: Vector, pulls: Vector) -> Springs:
-    """Over the samples. A variation counts only as far as it looks like a shift: the rest is mostly its own noise."""
-    samples, count, _, planes = pulls.shape
-    if planes == 1:
-        return Springs(stiffness.sum(0), pulls.sum(0)[..., 0])
-    ridge = np.eye(2) * (1e-3 * np.trace(stiffness, axis1=-2, axis2=-1) + 1e-12)[..., None, None]
-    variations = -np.linalg.solve(stiffness + ridge, pulls[..., 1:])
-    as_shifts = np.zeros((samples, count, 2, 1 + planes + samples))
-    as_shifts[..., :2], as_shifts[..., 2 : 1 + planes] = np.eye(2), variations
-    as_shifts[range(samples), ..., range(-samples, 0)] = variations[..., 0]
-    forces = np.concatenate([stiffness @ as_shifts, pulls[..., :1]], -1)
-    total = np.einsum("snip,sniq->npq", as_shifts, forces, optimize=True)
-    return Springs(total[..., :-1], total[..., -1])
+def _confidence(correlation: Array, energy: Array, cross: Array) -> Array:
+    """From 0 to 1: how far the cameras truly agree. All are of shape (samples, cells)."""
+    # Two nearly empty cells can agree by the faint halo of an edge beside them.
+    usual_energy = (energy**2).sum(1, keepdims=True) / energy.sum(1, keepdims=True)
+    visible = energy / (energy + FAINT * usual_energy)
+    # Noise agrees by chance in one sample, but not in all.
+    consistent = np.interp(cross.sum(0) / energy.sum(0), [CHANCE_CORRELATION, FULL_CORRELATION], [0, 1])
+    return correlation**2 * visible * consistent**2
+
+
+def _trace(matrices: Array) -> Array:
+    return matrices[..., 0, 0] + matrices[..., 1, 1]
 
 
 def _cell_counts(views: Views) -> tuple[int, int]:
     return views.size[0] // CELL_PX + 1, views.size[1] // CELL_PX + 1
 
 
-def _products(views: Views, calibration: Calibration, events: Sequence[Sequence[Plane]]) -> Vector:
-    """Per sample and cell, the sums of products of: the two slopes of the frames' change, itself, and `events`."""
-    (frames, shared), (rows, columns), count = views.frames(calibration), _cell_counts(views), 3 + len(events[0])
-    planes = np.zeros((count, rows * CELL_PX, columns * CELL_PX), np.float32)
+def _products(views: Views, calibration: Calibration, events: Sequence[Plane], rates: Sequence[Plane]) -> Array:
+    """Of shape (samples, cells, planes, planes)."""
+    frames, shared = views.frames(calibration)
+    rows, columns = _cell_counts(views)
+    inputs = [frames, events, rates] if len(rates) else [frames, events]
+    count = FRAMES + len(inputs)
+    padded = np.zeros((count, rows * CELL_PX, columns * CELL_PX), np.float32)
     products = np.empty((len(frames), rows * columns, count, count))
-    for index, (frame, event_planes) in enumerate(zip(frames, events)):
-        frame_slopes = (cv2.Sobel(frame, cv2.CV_32F, x, 1 - x, ksize=1, scale=0.5) for x in (1, 0))
-        for plane, values in zip(planes, (*frame_slopes, frame, *event_planes)):
-            np.multiply(values, shared, out=plane[: shared.shape[0], : shared.shape[1]])
-        cells = planes.reshape(count, rows, CELL_PX, columns, CELL_PX).transpose(1, 3, 0, 2, 4)
+    for index, planes in enumerate(zip(*inputs)):
+        gradient = [cv2.Sobel(frames[index], cv2.CV_32F, dx, dy, ksize=1, scale=0.5) for dx, dy in ((1, 0), (0, 1))]
+        for target, plane in zip(padded, (*gradient, *planes)):
+            np.multiply(plane, shared, out=target[: views.size[0], : views.size[1]])
+        cells = padded.reshape(count, rows, CELL_PX, columns, CELL_PX).transpose(1, 3, 0, 2, 4)
         cells = cells.reshape(rows * columns, count, -1)
-        products[index] = cells @ cells.mT
+        products[index] = cells @ cells.swapaxes(1, 2)
     return products
 
 
-def _slopes_on_grid(views: Views, calibration: Calibration, centres: Points) -> Vector:
-    on_frame = calibration.to_frame(views.to_sensor(centres))
-    steps = [views.from_sensor(calibration.to_sensor(on_frame + step)) - centres for step in np.eye(2)]
-    return np.nan_to_num(np.stack(steps, -1)) @ slopes(calibration, views.to_sensor(centres))
+def _jacobian(views: Views, calibration: Calibration, centres: Points) -> Array:
+    on_sensor = views.to_sensor(centres)
+    on_frame = calibration.to_frame(on_sensor)
+    grid_per_frame_px = [views.from_sensor(calibration.to_sensor(on_frame + step)) - centres for step in np.eye(2)]
+    result = np.zeros((len(centres), 3, COUNT + 1))
+    result[:, :2, :COUNT] = np.nan_to_num(np.stack(grid_per_frame_px, -1)) @ jacobian(calibration, on_sensor)
+    result[:, 2, COUNT] = 1
+    return result

@@ -9,18 +9,18 @@ from a2of_stream.geometry.calibrate.views import shrunk
 
 SIDE_PX = 400
 CORNERS_PER_SAMPLE = 100
-LEAST_CORNERS = 20
+MIN_CORNERS = 20
 EVEN = 0.2  # of the speed; a lens alone varies a pan's by a tenth
 
 
 def is_even(samples: list[Sample]) -> bool:
     """Whether one shift, turn and zoom per second explains four in five of the corners that move in the frames."""
     places, velocities = np.concatenate([_tracks(sample) for sample in samples], 1)
-    if len(places) < LEAST_CORNERS:
+    if len(places) < MIN_CORNERS:
         return False
-    terms = np.column_stack([np.ones_like(places), places])
-    misses = np.abs(velocities - terms @ np.linalg.lstsq(terms, velocities)[0])
-    return bool(np.percentile(misses, 80) < EVEN * np.median(np.abs(velocities)))
+    design = np.column_stack([np.ones_like(places), places])
+    residuals = np.abs(velocities - design @ np.linalg.lstsq(design, velocities, rcond=None)[0])
+    return bool(np.percentile(residuals, 80) < EVEN * np.median(np.abs(velocities)))
 
 
 def _tracks(sample: Sample) -> NDArray[np.complex128]:

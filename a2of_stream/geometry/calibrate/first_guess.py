@@ -1,7 +1,8 @@
-"""A rough map from nothing: any zoom, any turn, mirrored or not, and either polarity."""
+"""A rough map from nothing, by SIFT features and RANSAC: any zoom, any turn, mirrored or not, and either polarity."""
 
 from functools import cache
 from itertools import product
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -12,16 +13,28 @@ from a2of_stream.geometry.calibrate.views import Size, detail, event_detail, res
 from a2of_stream.geometry.calibration import FORMAT_VERSION, Calibration, Lens, Points
 
 SIDE_PX = 400
-MOST_SAMPLES = 8
-LEAST_MATCHES = 6
+MAX_SAMPLES = 8
+MAX_FEATURES = 800  # in each picture
+MIN_MATCHES = 6
+LOWE_RATIO = 0.8  # of the distances to the best descriptor and to the next
+INLIER_DISTANCE = 1 / 80  # of the frame's width
+MAX_STRETCH = 2
 
-Features = tuple[Points, NDArray[np.float32]]
+
+class Features(NamedTuple):
+    points: Points  # in the pixels of the full, unmirrored picture
+    descriptors: NDArray[np.float32]
+
+
+class Guess(NamedTuple):
+    votes: int  # the features that agree with it
+    calibration: Calibration
 
 
 class FirstGuess:
     def __init__(self, samples: list[Sample]) -> None:
-        self._samples = sorted(samples, key=lambda sample: -sample.changed_share)[:MOST_SAMPLES]
         self.at = cache(self._guess)
+        self._samples = sorted(samples, key=lambda sample: -sample.changed_share)[:MAX_SAMPLES]
         self._frame_size, self._sensor_size = samples[0].before.image.shape[:2], samples[0].sensor_size
         changes = [detail(sample.frame_change(), _small(self._frame_size)) for sample in self._samples]
         self._frame_features = [
@@ -29,36 +42,30 @@ class FirstGuess:
             for sign, mirror in product((1, -1), (False, True))
         ]
 
-    def _guess(self, offset_us: float) -> tuple[int, Calibration] | None:
-        """The map that most features agree with at this clock offset, and their number."""
-        event_features = [
-            _features(event_detail(sample.event_change(offset_us), _small(self._sensor_size)), self._sensor_size, False)
-            for sample in self._samples
-        ]
+    def _guess(self, offset_us: float) -> Guess | None:
+        """The map that most features agree with at this clock offset."""
+        changes = (event_detail(sample.event_change(offset_us), _small(self._sensor_size)) for sample in self._samples)
+        event_features = [_features(change, self._sensor_size, mirror=False) for change in changes]
         guesses = [self._fit(event_features, frame_features) for frame_features in self._frame_features]
-        return max(filter(None, guesses), key=lambda guess: guess[0], default=None)
+        return max(filter(None, guesses), key=lambda guess: guess.votes, default=None)
 
-    def _fit(self, event_features: list[Features], frame_features: list[Features]) -> tuple[int, Calibration] | None:
+    def _fit(self, event_features: list[Features], frame_features: list[Features]) -> Guess | None:
         matches = np.concatenate(list(map(_matches, event_features, frame_features)))
-        if len(matches) < LEAST_MATCHES:
-            return None
         # Each point votes once, or a map that squeezes the picture onto one popular point would win.
         for columns in (np.s_[:, :2], np.s_[:, 2:]):
-            matches = matches[np.unique(matches[columns].round(), axis=0, return_index=True)[1]]
-        if len(matches) < LEAST_MATCHES:
+            _, firsts = np.unique(matches[columns].round(), axis=0, return_index=True)
+            matches = matches[firsts]
+        if len(matches) < MIN_MATCHES:
             return None
         source, target = (np.ascontiguousarray(points) for points in np.hsplit(matches, 2))
-        affine, agree = cv2.estimateAffine2D(
-            source, target, ransacReprojThreshold=max(self._frame_size) / 80, maxIters=20_000
-        )
-        if affine is None or agree.sum() < LEAST_MATCHES:
-            return None
-        longest, shortest = np.linalg.svd(affine[:, :2], compute_uv=False)
-        if not longest < 2 * shortest:
+        threshold_px = INLIER_DISTANCE * max(self._frame_size)
+        affine, inliers = cv2.estimateAffine2D(source, target, ransacReprojThreshold=threshold_px, maxIters=20_000)
+        if affine is None or inliers.sum() < MIN_MATCHES or not np.linalg.cond(affine[:, :2]) < MAX_STRETCH:
             return None
         sensor, frame = (Lens(width=width, height=height) for height, width in (self._sensor_size, self._frame_size))
         homography = affine[0].tolist(), affine[1].tolist(), (0, 0, 1)
-        return int(agree.sum()), Calibration(version=FORMAT_VERSION, sensor=sensor, frame=frame, homography=homography)
+        calibration = Calibration(version=FORMAT_VERSION, sensor=sensor, frame=frame, homography=homography)
+        return Guess(int(inliers.sum()), calibration)
 
 
 def _small(size: Size) -> Size:
@@ -66,23 +73,25 @@ def _small(size: Size) -> Size:
 
 
 def _features(change: Plane, full_size: Size, mirror: bool) -> Features:
-    """Points are in the pixels of the full, unmirrored picture."""
     strong = np.percentile(np.abs(change), 99) + 1e-6
     picture = (127.5 + 127.5 * np.tanh(change / strong)).astype(np.uint8)
-    sift = cv2.SIFT.create(800, contrastThreshold=0.02, enable_precise_upscale=True)
+    sift = cv2.SIFT.create(MAX_FEATURES, contrastThreshold=0.02, enable_precise_upscale=True)
     keypoints, descriptors = sift.detectAndCompute(picture[:, ::-1] if mirror else picture, None)
     points = np.array([keypoint.pt for keypoint in keypoints]).reshape(-1, 2)
     if mirror:
         points[:, 0] = picture.shape[1] - 1 - points[:, 0]
-    return rescale(points, change.shape[:2], full_size), np.asarray(descriptors)
+    return Features(rescale(points, change.shape[:2], full_size), np.asarray(descriptors))
 
 
 def _matches(source: Features, target: Features) -> Points:
     """Rows of a source point and its target. A matrix product finds them several times faster than `cv2.BFMatcher`."""
-    if min(len(source[0]), len(target[0])) < 2:
+    if min(len(source.points), len(target.points)) < 2:
         return np.empty((0, 4))
-    squares = np.square(target[1]).sum(1) - 2 * source[1] @ target[1].T
-    rows, best, own = np.arange(len(squares)), squares.argmin(1), np.square(source[1]).sum(1)
-    least, squares[rows, best] = squares[rows, best], np.inf
-    clear = least + own < 0.8**2 * (squares.min(1) + own)
-    return np.hstack([source[0], target[0][best]])[clear]
+    # |a − b|² = |a|² + |b|² − 2 a·b, of which the first term is the same along a row.
+    own = np.square(source.descriptors).sum(1)
+    squares = np.square(target.descriptors).sum(1) - 2 * source.descriptors @ target.descriptors.T
+    rows, best = np.arange(len(squares)), squares.argmin(1)
+    nearest = own + squares[rows, best]
+    squares[rows, best] = np.inf
+    second_nearest = own + squares.min(1)
+    return np.hstack([source.points, target.points[best]])[nearest < LOWE_RATIO**2 * second_nearest]

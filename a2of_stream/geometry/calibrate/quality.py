@@ -1,20 +1,25 @@
 """What a user needs to judge a map by: overlap, leftover parallax and a picture."""
 
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from a2of_stream.geometry.calibrate.levels import level_changes
+from a2of_stream.geometry.calibrate.samples import Plane
 from a2of_stream.geometry.calibrate.solve import FINE_PX, Solution
 from a2of_stream.geometry.calibrate.views import Views, event_detail
 from a2of_stream.geometry.calibration import Calibration, pixel_centres
 from a2of_stream.packets import Image, within
 
-PATCH_RADIUS_PX = 10
+PATCH_PX = 21
 PATCHES_PER_SAMPLE = 60
-LEAST_CORRELATION = 0.7
+SEARCH_SHARE = 0.05  # of the view's width, each way
+MIN_CORRELATION = 0.7
+MIN_LEAD, PEAK_RADIUS_PX = 0.1, 3  # of a peak over all scores beyond that radius
+MIN_CORNERS = 20
 FALSE_MATCHES = 4  # that smooth curves may give
 
 
@@ -47,24 +52,15 @@ def overlap(calibration: Calibration) -> Overlap:
 
 
 def parallax(solution: Solution) -> Parallax | None:
-    """Looks for corners of the frames' changes in the events. None if too few are found."""
+    """Looks for corners of the frames' changes in the events, by template matching. None if too few are found."""
     views = Views(solution.samples, solution.calibration, FINE_PX)
     frames, shared = views.frames(solution.calibration)
-    radius, reach = PATCH_RADIUS_PX, max(views.size) // 20
-    inner = cv2.erode(shared.astype(np.uint8), np.ones((2 * radius + 1,) * 2, np.uint8))
-    distances = []
+    inner = cv2.erode(shared.astype(np.uint8), np.ones((PATCH_PX, PATCH_PX), np.uint8))
+    distances: list[float] = []
     for frame, sample in zip(frames, solution.samples):
-        event = event_detail(level_changes(sample, np.array([solution.offset_us or 0.0]))[0], views.size)
-        frame, event = np.pad(frame, radius), np.pad(-event if solution.inverted else event, radius + reach)
-        corners = cv2.goodFeaturesToTrack(
-            frame[radius:-radius, radius:-radius], PATCHES_PER_SAMPLE, 0.1, radius, mask=inner, blockSize=7
-        )
-        for x, y in [] if corners is None else corners.reshape(-1, 2).astype(int):
-            patch = frame[y : y + 2 * radius + 1, x : x + 2 * radius + 1]
-            around = event[y : y + 2 * (radius + reach) + 1, x : x + 2 * (radius + reach) + 1]
-            if shift := _clear_peak(np.asarray(cv2.matchTemplate(around, patch, cv2.TM_CCOEFF_NORMED))):
-                distances.append(np.hypot(shift[0] - reach, shift[1] - reach))
-    if len(distances) < 20:
+        (level,) = sample.level_changes([solution.offset_us or 0])
+        distances += _corner_distances(frame, event_detail(-level if solution.inverted else level, views.size), inner)
+    if len(distances) < MIN_CORNERS:
         return None
     share = min(0.95, 1 - FALSE_MATCHES / len(distances))
     median_px, worst_px = (np.quantile(distances, [0.5, share], method="lower") * views.frame_px).tolist()
@@ -86,14 +82,31 @@ def _seen_by_sensor(calibration: Calibration) -> NDArray[np.bool_]:
     return within(calibration.to_sensor(pixel_centres(calibration.frame.size)), calibration.sensor.size)
 
 
+def _corner_distances(frame: Plane, events: Plane, mask: cv2.typing.MatLike) -> Iterator[float]:
+    radius, reach = PATCH_PX // 2, int(SEARCH_SHARE * max(frame.shape))
+    corners = cv2.goodFeaturesToTrack(frame, PATCHES_PER_SAMPLE, 0.1, radius, mask=mask, blockSize=7)
+    if corners is None:
+        return
+    frame, events = np.pad(frame, radius), np.pad(events, radius + reach)
+    for x, y in corners.reshape(-1, 2).astype(int):
+        patch = frame[y : y + PATCH_PX, x : x + PATCH_PX]
+        around = events[y : y + PATCH_PX + 2 * reach, x : x + PATCH_PX + 2 * reach]
+        if peak := _clear_peak(np.asarray(cv2.matchTemplate(around, patch, cv2.TM_CCOEFF_NORMED))):
+            yield math.dist(peak, (reach, reach))
+
+
 def _clear_peak(scores: NDArray[np.float32]) -> tuple[float, float] | None:
     """To a fraction of a pixel. A patch on an edge or on a repeating pattern fits in many places, and has none."""
     y, x = divmod(int(scores.argmax()), scores.shape[1])
-    best, rivals = scores[y, x], scores.copy()
-    rivals[max(0, y - 3) : y + 4, max(0, x - 3) : x + 4] = -1
-    if best < max(LEAST_CORRELATION, rivals.max() + 0.1) or not (min(x, y) > 0 and max(x, y) < len(scores) - 1):
+    rivals = scores.copy()
+    rivals[
+        max(0, y - PEAK_RADIUS_PX) : y + PEAK_RADIUS_PX + 1, max(0, x - PEAK_RADIUS_PX) : x + PEAK_RADIUS_PX + 1
+    ] = -1
+    on_border = min(x, y) == 0 or max(x, y) == len(scores) - 1
+    if on_border or scores[y, x] < max(MIN_CORRELATION, rivals.max() + MIN_LEAD):
         return None
-    across, down = (
-        (a - c) / (2 * (a + c - 2 * b) - 1e-9) for a, b, c in (scores[y, x - 1 : x + 2], scores[y - 1 : y + 2, x])
-    )
-    return x + across, y + down
+    return x + _parabola_vertex(*scores[y, x - 1 : x + 2]), y + _parabola_vertex(*scores[y - 1 : y + 2, x])
+
+
+def _parabola_vertex(left: float, middle: float, right: float) -> float:
+    return (left - right) / (2 * (left + right - 2 * middle) - 1e-9)

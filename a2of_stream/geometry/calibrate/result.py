@@ -18,6 +18,9 @@ GOOD_ERROR = 0.5
 MOST_ERROR = 2.0
 MOST_PARALLAX = 2.0
 
+GUESS_RATIO = 1.5  # a weak prior that raises the error this much shows that the prior fixes the map, and not the data
+FULL_OVERLAP = 0.95
+
 BETTER_INPUT = "use the blinking board, or wave the rig in all directions before a sharp, textured scene"
 
 
@@ -53,12 +56,14 @@ def save(solution: Solution, output: Path) -> str:
 
 def report(solution: Solution) -> str:
     shifts, shared, pixel_px = parallax(solution), overlap(solution.calibration), solution.pixel_px
-    error_px, bent_error_px, moved_error_px, moved_share = solution.accuracy
+    error_px, weak_prior_error_px, moved_error_px, moved_share = solution.accuracy
     if shifts is None:
         raise InputError(f"too few sharp corners moved to fix the map: check the focus, and {BETTER_INPUT}")
     if not error_px <= MOST_ERROR * pixel_px:
-        cause = "too little of the view has changed" if moved_share < 0.5 else "there is too much parallax"
-        cause = "the motion is too even" if solution.offset_us is None else cause
+        if solution.offset_us is None:
+            cause = "the motion is too even"
+        else:
+            cause = "too little of the view has changed" if moved_share < 0.5 else "there is too much parallax"
         raise InputError(f"{cause} to fix the map, which could be off by {error_px:.0f} px: {BETTER_INPUT}")
     lines = [
         f"match     {solution.match:.2f} over {len(solution.samples)} pairs of frames",
@@ -67,10 +72,11 @@ def report(solution: Solution) -> str:
         f"overlap   the sensor sees {shared.of_frame:.0%} of the frame, with {shared.of_sensor:.0%} of its pixels",
         f"parallax  median {shifts.median_px:.2f} px, {shifts.share:.0%} within {shifts.worst_px:.2f} px",
     ]
-    if is_guess := bent_error_px > max(1.5 * error_px, GOOD_ERROR * pixel_px):
+    is_guess = weak_prior_error_px > max(GUESS_RATIO * error_px, GOOD_ERROR * pixel_px)
+    if is_guess:
         lines.append(
             "Where nothing changed, the map is a guess. "
-            f"With much tilt or distortion its error could be {bent_error_px:.1f} px."
+            f"With much tilt or distortion its error could be {weak_prior_error_px:.1f} px."
         )
     if is_guess or error_px > GOOD_ERROR * pixel_px:
         lines.append(f"For a more exact map, {BETTER_INPUT}.")
@@ -78,7 +84,7 @@ def report(solution: Solution) -> str:
         lines.append(
             "No one map fits all depths. Put the cameras closer together, or calibrate at the subject's depth."
         )
-    if shared.of_frame < 0.95:
+    if shared.of_frame < FULL_OVERLAP:
         lines.append(f"The rest is interpolated from frames alone. To leave it out, set crop: {list(shared.crop)}")
     if solution.offset_us is None:
         lines.append("This input does not show the clock offset, so the frames' times were taken as right.")

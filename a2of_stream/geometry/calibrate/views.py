@@ -4,11 +4,12 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from a2of_stream.geometry.calibrate.samples import Plane, Sample
+from a2of_stream.geometry.calibrate.samples import Plane, Sample, median_period_us
 from a2of_stream.geometry.calibration import Calibration, Points, pixel_centres
 from a2of_stream.packets import within
 
-WIDE_PX, SHARP_PX = 17, 9  # the largest detail that is kept: to find a map, and to polish it
+WIDE_PX, SHARP_PX = 17, 9  # the largest detail that is kept: for the rough fit, and for the exact one
+HOT_PIXEL_EVENTS = 2  # a pixel's count is clipped to this many more than its neighbours'
 
 Size = tuple[int, int]
 
@@ -22,16 +23,15 @@ def rescale(points: Points, source: Size, target: Size) -> Points:
 
 
 def detail(change: Plane, size: Size, largest_px: int = WIDE_PX) -> Plane:
-    """Without the finest noise, and without slow changes such as those of the exposure or the light."""
+    """A band-pass filter: it removes the finest noise, and broad changes such as those of the exposure or light."""
     small = cv2.resize(change, size[::-1], interpolation=cv2.INTER_AREA)
     return np.asarray(cv2.GaussianBlur(small, (0, 0), 1.0) - cv2.blur(small, (largest_px, largest_px)), np.float32)
 
 
 def event_detail(change: Plane, size: Size, largest_px: int = WIDE_PX) -> Plane:
-    # A hot pixel fires far more than any of its neighbours.
     ring = np.ones((3, 3), np.uint8)
     ring[1, 1] = 0
-    most = cv2.dilate(np.abs(change), ring) + 2
+    most = cv2.dilate(np.abs(change), ring) + HOT_PIXEL_EVENTS
     return detail(np.clip(change, -most, most), size, largest_px)
 
 
@@ -45,6 +45,7 @@ class Views:
 
     def __init__(self, samples: list[Sample], calibration: Calibration, side_px: int) -> None:
         self.samples, self.sensor_size = samples, calibration.sensor.size
+        self.period_us = median_period_us(samples)
         zoom = frame_px_per_sensor_px(calibration)
         factor = max(1, max(self.sensor_size) / side_px, 1 / zoom)
         self.size = shrunk(self.sensor_size, factor)

@@ -1,5 +1,4 @@
 from dataclasses import replace
-from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -84,9 +83,9 @@ def test_one_small_thing_does_not_bend_the_rest_of_the_view():
         return cv2.GaussianBlur(light, (0, 0), 1) if camera == "frame" else light
 
     solution = solve_packets(film(through_a_window, truth), truth.sensor.size)
-    error_px, bent_error_px, moved_error_px, moved_share = solution.accuracy
+    error_px, weak_prior_error_px, moved_error_px, moved_share = solution.accuracy
     assert distance_px(truth, solution.calibration) < min(0.5, error_px)
-    assert moved_error_px < 0.3 < error_px < bent_error_px and 0.1 < moved_share < 0.3
+    assert moved_error_px < 0.3 < error_px < weak_prior_error_px and 0.1 < moved_share < 0.3
 
 
 def test_noise_between_the_board_s_flashes_does_not_hide_it(monkeypatch):
@@ -100,23 +99,21 @@ def test_noise_between_the_board_s_flashes_does_not_hide_it(monkeypatch):
     assert len(solution.samples) > 4 and solution.match > 0.7 and distance_px(truth, solution.calibration) < 0.2
 
 
-def test_an_even_pan_on_unlocked_clocks_is_refused():
+@pytest.mark.parametrize("corners_are_tracked", [True, False])
+def test_an_even_pan_on_unlocked_clocks_is_refused(monkeypatch, corners_are_tracked):
     """A shift in time then looks exactly like a shift in space."""
+    if not corners_are_tracked:
+        monkeypatch.setattr(solve, "is_even", lambda samples: False)
     truth = true_map(zoom=1)
     solution = solve_packets(film(panned(), truth, late_us=80_000, degraded="no lock"), truth.sensor.size)
     with pytest.raises(InputError, match="motion is too even"):
         report(solution)
 
 
-def test_an_offset_half_way_between_two_steps_does_not_trap_the_search(monkeypatch):
-    def settle(used, calibration, offset_us, *sides_px):
-        peak_us = np.mean([sample.peak_us for sample in used])
-        return SimpleNamespace(match=0.9 - 1e-7 * (offset_us - peak_us) ** 2, calibration=calibration)
-
-    monkeypatch.setattr(solve, "_settle", settle)
-    early = SimpleNamespace(peak_us=510, covers=lambda offset_us: offset_us <= 1500)
-    late = SimpleNamespace(peak_us=490, covers=lambda offset_us: offset_us >= -500)
-    assert solve._find_offset([early, late], None, 0, 1000)[1] == pytest.approx(500, abs=15)
+def test_an_offset_half_way_between_two_steps_is_found():
+    truth = true_map((90, 120), zoom=1)
+    solution = solve_packets(film(waved(), truth, 10, late_us=INTERVAL_US // 2), truth.sensor.size)
+    assert solution.offset_us == pytest.approx(-INTERVAL_US / 2, abs=0.05 * INTERVAL_US)
 
 
 def test_cameras_with_nothing_in_common_are_refused():
