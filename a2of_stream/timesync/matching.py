@@ -24,8 +24,12 @@ TILES = TILES_A_SIDE**2
 EVENTS_PER_INTERVAL = 80_000  # above this, only some pixels are listened to: the rest would add only work
 MAX_KEPT_EVENTS = 4_000_000
 MIN_EVENTS = 50  # between two frames; fewer tell nothing
+HOT_RATIO = 5  # a cell with this many times the 99th percentile of events has a hot pixel
+TINY = 1e-9
 _LOG_BRIGHTNESS = np.log1p(np.arange(256, dtype=np.float32) / 10)  # the 10 keeps dark noise small
 _ALL_RANKS = 64
+_RANK_PER_X, _RANK_PER_Y = 49471, 37345  # the R2 sequence, in 65,536ths
+_NO_TILE = TILES  # one more, whose sums are thrown away
 _TIME_SHIFT = 17  # a step is one integer, so that sorting is fast: its time, then its cell, then a bit for ON
 
 Times = NDArray[np.int64]
@@ -41,14 +45,20 @@ class View:
     @cached_property
     def cells(self) -> tuple[NDArray[np.float32], int]:
         """The mean log brightness of each cell, and a cell's side in pixels."""
-        grey = (
-            self.image if self.image.ndim == 2 else np.asarray(cv2.cvtColor(self.image, cv2.COLOR_RGB2GRAY), np.uint8)
-        )
-        grey = self._on_sensor(grey) if self._on_sensor else grey
+        grey = self.image
+        if grey.ndim == 3:
+            grey = np.asarray(cv2.cvtColor(grey, cv2.COLOR_RGB2GRAY), np.uint8)
+        if self._on_sensor:
+            grey = self._on_sensor(grey)
         side = min(math.ceil(math.sqrt(grey.size / MAX_CELLS)), *grey.shape)
         rows, columns = grey.shape[0] // side, grey.shape[1] // side
         brightness = cv2.LUT(grey[: rows * side, : columns * side], _LOG_BRIGHTNESS)
         return np.asarray(cv2.resize(brightness, (columns, rows), interpolation=cv2.INTER_AREA)), side
+
+
+class TimedView(NamedTuple):
+    t_us: int
+    view: View
 
 
 class Part(NamedTuple):
@@ -61,7 +71,7 @@ class EventHistory:
     """The recent events, thinned to a rate that is cheap to keep."""
 
     def __init__(self) -> None:
-        self.interval_us = 10_000.0  # between frames
+        self.period_us = 10_000.0  # of the frames; its owner keeps it up to date
         self._parts: deque[Part] = deque()
         self._count = self._until_us = 0
         self._per_interval = 0.0
@@ -70,10 +80,11 @@ class EventHistory:
         if not len(batch.events):
             return
         words = event_words(batch.events)
-        fading = math.exp(-abs(batch.until_us - self._until_us) / self.interval_us)
-        intervals = max((batch.until_us - int(words[0, 0])) / self.interval_us, 1)
+        fading = math.exp(-abs(batch.until_us - self._until_us) / self.period_us)
+        intervals = max((batch.until_us - int(words[0, 0])) / self.period_us, 1)
         self._per_interval = self._per_interval * fading + len(words) / intervals
-        ranks = max(_ALL_RANKS >> int(self._per_interval / EVENTS_PER_INTERVAL).bit_length(), 1)
+        halvings = int(self._per_interval / EVENTS_PER_INTERVAL).bit_length()
+        ranks = max(_ALL_RANKS >> halvings, 1)
         words = words if ranks == _ALL_RANKS else _thin(words, ranks)
         self._parts.append(Part(batch.until_us, words, ranks))
         self._count, self._until_us = self._count + len(words), batch.until_us
@@ -97,42 +108,41 @@ class EventHistory:
 class Sums(NamedTuple):
     """Of products over each tile's cells, about the tile's mean, which flicker and automatic exposure shift."""
 
-    both: NDArray[np.float64]  # (spans, tiles): change × events
-    events: NDArray[np.float64]  # (spans, tiles): events²
-    change: NDArray[np.float64]  # (tiles,): change²
+    cross: NDArray[np.float64]  # (spans, tiles): change × events
+    event_energy: NDArray[np.float64]  # (spans, tiles): events²
+    change_energy: NDArray[np.float64]  # (tiles,): change²
 
     def correlations(self) -> NDArray[np.float64]:
-        return self.both.sum(1) / np.sqrt(self.events.sum(1) * self.change.sum() + 1e-9)
+        return self.cross.sum(1) / np.sqrt(self.event_energy.sum(1) * self.change_energy.sum() + TINY)
 
     def gains(self) -> NDArray[np.float64]:
-        """The change that an event stands for."""
-        return self.both.sum(1) / (self.events.sum(1) + 1e-9)
+        """The change that an event stands for, by least squares."""
+        return self.cross.sum(1) / (self.event_energy.sum(1) + TINY)
 
-    def misfits(self, gain: float) -> NDArray[np.float64]:
-        """What each span leaves unexplained, if an event stands for a change of `gain`."""
-        return self.change.sum() - 2 * gain * self.both.sum(1) + gain**2 * self.events.sum(1)
+    def residuals(self, gain: float) -> NDArray[np.float64]:
+        """Σ (change − gain × events)²"""
+        return self.change_energy.sum() - 2 * gain * self.cross.sum(1) + gain**2 * self.event_energy.sum(1)
 
 
 class Matcher:
-    """Some events, ready to be compared with frames on the grid of `view`. For `without_lag`, see `silent_steps`."""
+    """Some events, ready to be compared with frames on the grid of `view`."""
 
-    def __init__(self, parts: list[Part], view: View, without_lag: bool = False) -> None:
+    def __init__(self, parts: list[Part], view: View, with_silent_steps: bool = False) -> None:
         brightness, side = view.cells
         rows, columns = brightness.shape
         ranks = min((part.ranks for part in parts), default=_ALL_RANKS)
         thinned = [part.words if part.ranks == ranks else _thin(part.words, ranks) for part in parts]
         words = np.concatenate([np.empty((0, 2), np.int64), *thinned])
-        if without_lag:
+        if with_silent_steps:
             words = np.concatenate([words, silent_steps(words, rows * side, columns * side)])
+        self._weight = _ALL_RANKS / ranks
         self._origin_us = parts[0].until_us if parts else 0
         steps, activity = np.empty(len(words), np.int64), np.zeros((rows, columns), np.int32)
         self._steps = steps[: _locate(words, self._origin_us, side, steps, activity)]
         self._steps.sort()
-        busy = activity[activity > 0]
-        hot = activity > (5 * np.partition(busy, rank := len(busy) * 99 // 100)[rank] if len(busy) else 0)
         tile_rows, tile_columns = (np.arange(count) * TILES_A_SIDE // count for count in (rows, columns))
-        self._tiles = np.where(hot, TILES, np.add.outer(tile_rows * TILES_A_SIDE, tile_columns)).reshape(-1)
-        self._weight = _ALL_RANKS / ranks
+        tiles = np.add.outer(tile_rows * TILES_A_SIDE, tile_columns)
+        self._tiles = np.where(_is_hot(activity), _NO_TILE, tiles).reshape(-1)
 
     def compare(self, first: View, second: View, starts_us: Times, ends_us: Times) -> Sums | None:
         """For the spans (start, end], which must not move back. None if there are too few events."""
@@ -140,76 +150,33 @@ class Matcher:
         if (bounds[1] - bounds[0]).max() < MIN_EVENTS:
             return None
         before, after = first.cells[0].reshape(-1), second.cells[0].reshape(-1)
-        # One more tile takes the hot pixels and what the camera does not see, and is thrown away.
-        tiles, change = np.where(before + after > 0, self._tiles, TILES), after - before
+        change = after - before
+        tiles = np.where(before + after > 0, self._tiles, _NO_TILE)  # black is what the camera does not see
         growth = np.zeros((len(starts_us), TILES + 1, 3))
         _slide(change, tiles, self._steps, bounds, np.zeros_like(change), growth)
-        products, squares, total = growth[:, :TILES].cumsum(0).transpose(2, 0, 1)
-        size, change_total, change_squares = (np.bincount(tiles, x, TILES)[:TILES] for x in (None, change, change**2))
-        size = size.clip(min=1)
+        cross, event_energy, event_sum = growth[:, :TILES].cumsum(0).transpose(2, 0, 1)
+        cells, change_sum, change_energy = (np.bincount(tiles, x, TILES)[:TILES] for x in (None, change, change**2))
+        cells = cells.clip(min=1)
         return Sums(
-            (products - total * change_total / size) * self._weight,
-            (squares - total**2 / size).clip(min=0) * self._weight**2,
-            (change_squares - change_total**2 / size).clip(min=0),
+            (cross - event_sum * change_sum / cells) * self._weight,
+            (event_energy - event_sum**2 / cells).clip(min=0) * self._weight**2,
+            (change_energy - change_sum**2 / cells).clip(min=0),
         )
-
-
-def best_end(events: list[Part], sure: list[tuple[int, View]], view: View, candidates_us: list[int]) -> int | None:
-    """Which of some rising times is that of `view`, given two or more frames before it. None unless that is plain.
-
-    In slow motion a longer span gives the same pattern, only stronger, so the sure frames must set the scale.
-    """
-    matcher, (last_us, last) = Matcher(events, view), sure[-1]
-    sums = matcher.compare(last, view, np.full(len(candidates_us), last_us), np.array(candidates_us))
-
-    def known_over(span_us: float) -> Sums | None:
-        start_us, start = min(sure[:-1], key=lambda frame: abs(last_us - frame[0] - span_us))
-        known = matcher.compare(start, last, np.array([start_us]), np.array([last_us]))
-        return known if known and known.correlations()[0] >= 0.5 else None
-
-    if sums is None or (known := known_over(0)) is None:
-        return None
-    best = _plainly_best(known, sums) if known.correlations()[0] >= 0.6 else None
-    if best is not None and _at_scale(known, sums, 0.7, 1.3)[best]:
-        return candidates_us[best]
-    # Scale alone can tell one interval from two, and two from three. A sensor misses more of a smaller change, so
-    # the latter takes a known span of the same length.
-    one_us, two_us = (t_us - last_us for t_us in candidates_us[:2])
-    if one_us > 0.55 * two_us:
-        return None
-    if _at_scale(known, sums, 0.8, 1.3).nonzero()[0].tolist() == [0]:
-        return candidates_us[0]
-    has_two = any(abs(last_us - t_us - two_us) < one_us / 4 for t_us, _ in sure)
-    if has_two and _explained(known, sums)[0] < 0.7 and (known := known_over(two_us)):
-        return candidates_us[1] if _at_scale(known, sums, 0.9, 1.2).nonzero()[0].tolist() == [1] else None
-    return None
-
-
-def _explained(known: Sums, sums: Sums) -> NDArray[np.float64]:
-    """How much of the change each span has the events for, where that of the known pair is 1."""
-    return sums.both.sum(1) / (sums.change.sum() + 1e-9) * known.change.sum() / known.both.sum()
-
-
-def _at_scale(known: Sums, sums: Sums, least: float, most: float) -> NDArray[np.bool_]:
-    """Noise in the frames misleads `_explained`, and noise in the events the gain, so both must be near 1."""
-    explained, gains = _explained(known, sums), sums.gains() / known.gains()
-    alike = sums.correlations() > 0.75 * known.correlations()
-    return alike & (explained > least) & (explained < most) & (gains > 0.7) & (gains < most)
-
-
-def _plainly_best(known: Sums, sums: Sums) -> int | None:
-    """The span that fits best at both ends of the doubt about what an event stands for."""
-    gains = math.sqrt(known.change.sum() / known.events.sum()), known.change.sum() / known.both.sum()
-    best = int(sums.misfits(gains[0]).argmin())
-    plain = all(np.delete(misfits, best).min() >= 1.2 * misfits[best] for misfits in map(sums.misfits, gains))
-    return best if plain else None
 
 
 def warm_up() -> None:
     """Load or compile the kernels now, and not in the middle of a stream."""
     view, words = View(np.ones((8, 8), np.uint8)), np.zeros((MIN_EVENTS, 2), np.int64)
-    matcher = Matcher([Part(0, words, 1), Part(0, words, 2)], view, without_lag=True)
+    matcher = Matcher([Part(0, words, 1), Part(0, words, 2)], view, with_silent_steps=True)
     matcher.compare(view, view, np.array([-1]), np.array([1]))
+
+
+def _is_hot(activity: NDArray[np.int32]) -> NDArray[np.bool_]:
+    counts = activity[activity > 0]
+    if not len(counts):
+        return activity > 0
+    rank = len(counts) * 99 // 100
+    return activity > HOT_RATIO * np.partition(counts, rank)[rank]
 
 
 def _thin(words: NDArray[np.int64], ranks: int) -> NDArray[np.int64]:
@@ -227,7 +194,9 @@ def _keep_listened_to(words: NDArray[np.int64], ranks: int, kept: NDArray[np.int
     for index in range(len(words)):
         address = words[index, 1]
         kept[count, 0], kept[count, 1] = words[index, 0], address
-        count += (((address & 0xFFFF) * 49471 + ((address >> 16) & 0xFFFF) * 37345) >> 10) % _ALL_RANKS < ranks
+        x, y = address & 0xFFFF, (address >> 16) & 0xFFFF
+        rank = ((x * _RANK_PER_X + y * _RANK_PER_Y) >> 10) % _ALL_RANKS
+        count += rank < ranks  # without a branch, which could not be predicted
     return count
 
 
@@ -260,9 +229,11 @@ def _slide(
     """How each tile's sums of events × change, events² and events grow as events leave and enter from span to span."""
     for span in range(bounds.shape[1]):
         for entering in (1, 0):
-            for index in range(bounds[entering, span - 1] if span else bounds[0, 0], bounds[entering, span]):
+            first = bounds[entering, span - 1] if span else bounds[0, 0]
+            for index in range(first, bounds[entering, span]):
                 cell = (steps[index] & ((1 << _TIME_SHIFT) - 1)) >> 1
-                step, tile = 1.0 if steps[index] & 1 == entering else -1.0, tiles[cell]
+                step = 1.0 if steps[index] & 1 == entering else -1.0
+                tile = tiles[cell]
                 growth[span, tile, 0] += step * change[cell]
                 growth[span, tile, 1] += step * (2 * level[cell] + step)
                 growth[span, tile, 2] += step

@@ -2,26 +2,40 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from a2of_stream.packets import REORDER_US, Break, EventBatch, Frame, Packet
-from a2of_stream.timesync.matching import TILES, EventHistory, Matcher, OnSensor, Part, Sums, View
+from a2of_stream.timesync.matching import TILES, TINY, EventHistory, Matcher, OnSensor, Part, Sums, TimedView, View
 
-STEPS_PER_INTERVAL = 16
+STEPS_PER_INTERVAL, MAX_STEPS = 16, 1000
 REACH_INTERVALS = 4.5  # how far each way a recording is searched
 MIN_CORRELATION = 0.2
 MIN_PAIR_CORRELATION = 0.1  # a pair that matches no span this well is a still scene, or a cut
+CHANCE_DEVIATIONS = 6  # chance gives correlations with a standard deviation of 1 / √cells
 RESAMPLES = 48
+PAIRS_FOR_INTERVAL = 3
 PAIRS_AT_ONCE = 4  # they share most of their events
+
+# Of the curve of correlations, as shares of its peak.
+TOP = 0.95  # the offset is the centroid of what lies above this
+VALLEY, RIVAL = 0.8, 0.9  # a second hill lies beyond a valley so deep, and counts if it is so high
+INVERTED_RATIO = 1.1  # a trough so deep means that the polarity is inverted ...
+MAX_TROUGH, TROUGH_INTERVALS = 0.5, 2  # ... unless it is weaker than this correlation, and this near the range's end
+TOP_WIDTH_ERROR = 0.12  # where a blunt peak lies depends on the sensor's quirks, which resampling cannot show
+
+# In frame intervals.
+SURE_ERROR, USABLE_ERROR = 0.15, 0.5
+SENSOR_LATENCY = 0.08  # a smaller offset is never clear
+CLEAR_ERRORS = 1.5  # nor one within this many errors, at a correlation of 1
 
 # What `find_offset` reads at most. These are counts and not seconds, so that it gives the same answer every time.
 MAX_FRAMES, MAX_PIXELS, MAX_EVENTS, MAX_PAIRS = 400, 60_000_000, 15_000_000, 60
 
-Pair = tuple[tuple[int, View], tuple[int, View]]
+Pair = tuple[TimedView, TimedView]
 
 
 @dataclass(frozen=True)
@@ -39,16 +53,17 @@ class Offset:
 
     @property
     def sure(self) -> bool:
-        return self.within(0.15)
+        return self.within(SURE_ERROR)
 
     @property
     def clear(self) -> bool:
-        """Whether correcting it is sure to help. A sensor's own lag makes a small offset out of none.
+        """Whether correcting it is sure to help. A sensor's own latency makes a small offset out of none.
 
-        That lag is longest where pixels fire seldom, which is also where the match is weak.
+        That latency is longest where pixels fire seldom, which is also where the match is weak.
         """
-        doubt_us = 1.5 * self.error_us / math.sqrt(max(abs(self.correlation), MIN_CORRELATION))
-        return self.within(0.5) and abs(self.offset_us) > math.hypot(0.08 * self.interval_us, doubt_us)
+        margin_us = CLEAR_ERRORS * self.error_us / math.sqrt(max(abs(self.correlation), MIN_CORRELATION))
+        least_us = math.hypot(SENSOR_LATENCY * self.interval_us, margin_us)
+        return self.within(USABLE_ERROR) and abs(self.offset_us) > least_us
 
     def __str__(self) -> str:
         return (
@@ -58,85 +73,91 @@ class Offset:
 
 
 class Evidence:
-    """How well the latest pairs of frames match the events at each offset in a range."""
+    """The cross-correlation of the events with the change in some pairs of frames, at each offset in a range."""
 
-    def __init__(self, interval_us: float, lowest_us: float, highest_us: float, pairs: int = MAX_PAIRS) -> None:
+    def __init__(self, interval_us: float, lowest_us: float, highest_us: float) -> None:
         self.interval_us = interval_us
-        self._step_us = max(round(interval_us / STEPS_PER_INTERVAL), math.ceil((highest_us - lowest_us) / 1000), 1)
+        self._step_us = max(round(interval_us / STEPS_PER_INTERVAL), math.ceil((highest_us - lowest_us) / MAX_STEPS), 1)
         steps = np.arange(math.floor(lowest_us / self._step_us), math.ceil(highest_us / self._step_us) + 1)
-        self.offsets_us = steps * self._step_us
-        self._sums: deque[Sums] = deque(maxlen=pairs)
+        self._offsets_us = steps * self._step_us
+        self._sums: deque[Sums] = deque(maxlen=MAX_PAIRS)
 
     def __len__(self) -> int:
+        """The pairs that had something to tell."""
         return len(self._sums)
 
     def span_us(self, pairs: list[Pair]) -> tuple[int, int]:
         """Of the events that `add` needs."""
-        return int(pairs[0][0][0] + self.offsets_us[0]), int(pairs[-1][1][0] + self.offsets_us[-1])
+        return pairs[0][0].t_us + int(self._offsets_us[0]), pairs[-1][1].t_us + int(self._offsets_us[-1])
 
-    def add(self, pairs: list[Pair], events: list[Part]) -> int:
-        """Returns how many of the pairs had something to tell."""
-        matcher, added = Matcher(events, pairs[0][0][1], without_lag=True), 0
-        for (t0_us, first), (t1_us, second) in pairs:
-            sums = matcher.compare(first, second, t0_us + self.offsets_us, t1_us + self.offsets_us)
-            # Chance alone gives a correlation of about one over the root of the number of cells.
-            least = max(MIN_PAIR_CORRELATION, 6 / math.sqrt(first.cells[0].size))
+    def add(self, pairs: list[Pair], events: list[Part]) -> None:
+        view = pairs[0][0].view
+        matcher = Matcher(events, view, with_silent_steps=True)
+        least = max(MIN_PAIR_CORRELATION, CHANCE_DEVIATIONS / math.sqrt(view.cells[0].size))
+        for first, second in pairs:
+            sums = matcher.compare(
+                first.view, second.view, first.t_us + self._offsets_us, second.t_us + self._offsets_us
+            )
             if sums and np.abs(sums.correlations()).max() >= least:
                 self._sums.append(sums)
-                added += 1
-        return added
-
-    def keep_last(self, pairs: int) -> None:
-        while len(self._sums) > pairs:
-            self._sums.popleft()
 
     def gains(self, offset_us: int) -> NDArray[np.float64]:
         """The change that an event stands for in each pair."""
-        index = np.abs(self.offsets_us - offset_us).argmin()
+        index = np.abs(self._offsets_us - offset_us).argmin()
         return np.abs([sums.gains()[index] for sums in self._sums])
 
-    def estimate(self, pairs: slice = slice(None)) -> Offset | None:
-        if not (sums := list(self._sums)[pairs]):
-            return None
-        both, events, change = (np.concatenate(column, axis=-1) for column in zip(*sums))
-        # The first row of weights takes each tile of each pair once. The others resample them.
-        weights = np.random.default_rng(0).exponential(size=(RESAMPLES + 1, len(sums) * TILES))
-        weights[0] = 1
-        # Not `@`: the threads of BLAS would go on spinning beside the engine.
-        both, events, change = (np.einsum("rt,ot->ro", weights, terms) for terms in (both, events, change[None]))
-        curves = both / np.sqrt(events * change + 1e-9)
-        sign = -1 if -curves[0].min() > 1.1 * curves[0].max() else 1
-        caps = _caps(sign * curves)
-        peaks = (caps * np.arange(caps.shape[1])).sum(1) / (caps.sum(1) + 1e-12)
+    def estimate(self) -> Offset | None:
+        return self._estimate(self._sums) if self._sums else None
+
+    def estimates_by_pair(self) -> list[Offset]:
+        return [self._estimate([sums]) for sums in self._sums]
+
+    def _estimate(self, pairs: Sequence[Sums]) -> Offset:
+        curves = _bootstrap(pairs)
+        curve = curves[0]
+        sign = -1 if -curve.min() > INVERTED_RATIO * curve.max() else 1
+        tops = _tops(sign * curves)
+        peaks = (tops * np.arange(len(curve))).sum(1) / (tops.sum(1) + 1e-12)
         best = round(peaks[0])
-        # Where a blunt peak lies depends on the sensor's quirks, which resampling cannot show.
-        error_steps = math.hypot(np.sqrt(np.mean((peaks[1:] - peaks[0]) ** 2)), 0.12 * np.count_nonzero(caps[0]))
-        # A match has troughs beside it, up to half as deep, so one that is out of reach can look like an inverted one.
-        to_end_us = min(best, len(self.offsets_us) - 1 - best) * self._step_us
-        may_be_trough = -0.5 < curves[0, best] < 0 and to_end_us < 2 * self.interval_us
-        if caps[0, 0] or caps[0, -1] or may_be_trough or _has_rival(sign * curves[0], best):
-            error_steps = max(error_steps, self.interval_us / self._step_us)
+        scatter = np.sqrt(np.mean((peaks[1:] - peaks[0]) ** 2))
+        error_us = math.hypot(scatter, TOP_WIDTH_ERROR * np.count_nonzero(tops[0])) * self._step_us
+        # A match has troughs beside it, so one that is out of reach can look like an inverted one.
+        to_end_us = min(best, len(curve) - 1 - best) * self._step_us
+        may_be_trough = -MAX_TROUGH < curve[best] < 0 and to_end_us < TROUGH_INTERVALS * self.interval_us
+        if tops[0, 0] or tops[0, -1] or may_be_trough or _has_rival(sign * curve, best):
+            error_us = max(error_us, self.interval_us)
         return Offset(
-            offset_us=round(self.offsets_us[0] + peaks[0] * self._step_us),
-            error_us=error_steps * self._step_us,
-            correlation=float(curves[0, best]),
-            correlation_as_given=float(np.interp(0, self.offsets_us, curves[0])),
-            pairs=len(sums),
+            offset_us=round(self._offsets_us[0] + peaks[0] * self._step_us),
+            error_us=error_us,
+            correlation=float(curve[best]),
+            correlation_as_given=float(np.interp(0, self._offsets_us, curve)),
+            pairs=len(pairs),
             interval_us=self.interval_us,
         )
 
 
-def _caps(curves: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The top twentieth of each curve's highest hill."""
-    caps = curves - 0.95 * curves.max(1, keepdims=True)
-    hills = np.cumsum(caps <= 0, 1)
-    return caps.clip(min=0) * (hills == np.take_along_axis(hills, curves.argmax(1)[:, None], 1))
+def _bootstrap(pairs: Sequence[Sums]) -> NDArray[np.float64]:
+    """Correlations of shape (1 + RESAMPLES, offsets). Row 0 weighs all tiles alike, and the others at random."""
+    weights = np.random.default_rng(0).exponential(size=(1 + RESAMPLES, len(pairs) * TILES))
+    weights[0] = 1
+    per_tile = (np.atleast_2d(np.concatenate(column, axis=-1)) for column in zip(*pairs))
+    # Not `@`: the threads of BLAS would go on spinning beside the engine.
+    cross, event_energy, change_energy = (np.einsum("rt,ot->ro", weights, terms) for terms in per_tile)
+    return cross / np.sqrt(event_energy * change_energy + TINY)
+
+
+def _tops(curves: NDArray[np.float64]) -> NDArray[np.float64]:
+    """What each curve's highest hill has above `TOP` of its height."""
+    above = curves - TOP * curves.max(1, keepdims=True)
+    hills = np.cumsum(above <= 0, 1)
+    highest = np.take_along_axis(hills, curves.argmax(1)[:, None], 1)
+    return np.where(hills == highest, above.clip(min=0), 0)
 
 
 def _has_rival(curve: NDArray[np.float64], best: int) -> bool:
     """Motion that repeats, such as a fan's, matches at several offsets."""
-    hills = np.cumsum(curve < 0.8 * curve[best])
-    return bool(curve[hills != hills[best]].max(initial=0) > 0.9 * curve[best])
+    hills = np.cumsum(curve < VALLEY * curve[best])
+    return bool(curve[hills != hills[best]].max(initial=0) > RIVAL * curve[best])
 
 
 def find_offset(packets: Iterable[Packet], on_sensor: OnSensor | None = None, stride: int = 1) -> Offset | None:
@@ -147,23 +168,25 @@ def find_offset(packets: Iterable[Packet], on_sensor: OnSensor | None = None, st
     """
     history, evidence = EventHistory(), None
     waiting: list[Pair] = []
-    last: tuple[int, View] | None = None
+    last: TimedView | None = None
     frames = pixels = events = 0
     for packet in packets:
         if isinstance(packet, Break):
             last = None
         elif isinstance(packet, Frame):
-            frames, pixels = frames + stride, pixels + stride * packet.image.shape[0] * packet.image.shape[1]
-            timed = packet.t_us, View(packet.image, on_sensor)
-            waiting += [(last, timed)] if last and last[0] < timed[0] else []
+            frames += stride
+            pixels += stride * packet.image.shape[0] * packet.image.shape[1]
+            timed = TimedView(packet.t_us, View(packet.image, on_sensor))
+            if last and last.t_us < timed.t_us:
+                waiting.append((last, timed))
             last = timed
         elif isinstance(packet, EventBatch):
-            history.add(packet)
             events += len(packet.events)
+            history.add(packet)
             history.forget(-math.inf)
-            if evidence is None and len(waiting) >= 3:
+            if evidence is None and len(waiting) >= PAIRS_FOR_INTERVAL:
                 evidence = _evidence_for(waiting, stride)
-                history.interval_us = evidence.interval_us
+                history.period_us = evidence.interval_us
             ready = waiting[:PAIRS_AT_ONCE]
             if evidence is not None and len(ready) == PAIRS_AT_ONCE and evidence.span_us(ready)[1] < packet.until_us:
                 evidence.add(ready, history.between(*evidence.span_us(ready)))
@@ -181,7 +204,7 @@ def find_offset(packets: Iterable[Packet], on_sensor: OnSensor | None = None, st
 
 
 def _evidence_for(pairs: list[Pair], stride: int) -> Evidence:
-    interval_us = float(np.median([second[0] - first[0] for first, second in pairs])) / stride
+    interval_us = float(np.median([second.t_us - first.t_us for first, second in pairs])) / stride
     return Evidence(interval_us, -REACH_INTERVALS * interval_us, REACH_INTERVALS * interval_us)
 
 

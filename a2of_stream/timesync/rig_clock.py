@@ -15,8 +15,7 @@ class RigClock(StreamClock):
         from a2of_stream.timesync.frame_timer import FrameTimer  # late: a single camera need not wait for Numba
 
         super().__init__()
-        self.timer = FrameTimer(settings, on_sensor)
-        self.timer.losses = self.losses
+        self.timer = FrameTimer(settings, on_sensor, losses=self.losses)
         self._has_time = False
         self._first_frame_us: int | None = None
 

@@ -1,123 +1,117 @@
-"""Turns the edges on a trigger wire into the middles of exposures, though edges get lost or doubled."""
+"""The latest exposures on a live trigger wire."""
 
-import math
-from bisect import bisect_right
-from collections import deque
-from itertools import islice
+from bisect import bisect_left
 from statistics import median
 
+import numpy as np
+
+from a2of_stream.common.trigger_edges import (
+    RINGING_US,
+    Flags,
+    Times,
+    pulse_middles,
+    with_lost_pulses,
+    without_echoes,
+    without_ringing,
+)
 from a2of_stream.packets import Trigger
 
-BOUNCE_US = 100  # edges this close together may be the ringing of one
-KEPT_EDGES = 1024
+KEPT_EDGES = 2048
+PERIOD_EDGES, EDGES_PER_FIT = 48, 8  # the period is the median over so many, and is taken anew this often
 MAX_LEAD_US = 1_000_000  # of an edge over the events; one beyond it would hold up all that follow
-MAX_GUESSED = 4  # edges in a row that are filled in
+MAX_LOST = 4  # pulses in a row that are filled in; after more, the wire counts as silent
 
-
-class EdgeTrain:
-    """The edges of one polarity, one for each frame."""
-
-    def __init__(self) -> None:
-        self._times_us: deque[int] = deque(maxlen=KEPT_EDGES)
-        self._gaps_us: deque[int] = deque(maxlen=15)
-        self._last_us: int | None = None
-        self.period_us: float | None = None
-
-    def see(self, t_us: int) -> None:
-        if self._last_us is not None:
-            self._gaps_us.append(t_us - self._last_us)
-            gaps_us = sorted(self._gaps_us)
-            self.period_us = median(gap for gap in gaps_us if gap >= gaps_us[len(gaps_us) * 3 // 4] / 4)
-        self._last_us, times_us = t_us, self._times_us
-        if self.period_us:
-            periods = (t_us - times_us[-1]) / self.period_us
-            if periods < 0.75:  # of two edges for one frame, the true one is that nearer to the beat
-                due_us = times_us[-2] + self.period_us if len(times_us) > 1 else times_us[-1]
-                times_us[-1] = min(times_us[-1], t_us, key=lambda edge_us: abs(edge_us - due_us))
-                return
-            if (steps := round(periods)) <= MAX_GUESSED + 1 and abs(periods - steps) < 0.15:
-                last_us = times_us[-1]
-                times_us.extend(last_us + (t_us - last_us) * step // steps for step in range(1, steps))
-        times_us.append(t_us)
-
-    def is_live(self, until_us: int) -> bool:
-        return bool(self.period_us and until_us - self._times_us[-1] < (MAX_GUESSED + 1) * self.period_us)
-
-    def times_us(self, until_us: int, count: int) -> list[int]:
-        """The last `count`, and those that are overdue."""
-        assert self.period_us
-        overdue = range(1, int((until_us - self._times_us[-1]) / self.period_us - 0.1) + 1)
-        latest_us = [*islice(reversed(self._times_us), count)][::-1]
-        return [*latest_us, *(round(self._times_us[-1] + step * self.period_us) for step in overdue)]
+# In frame periods.
+MIN_GAP = 0.75  # between edges of one polarity
+MAX_GAP_ERROR = 0.15  # of a gap that is filled
+MAX_WIDTH_ERROR = 0.1  # of a pulse that spans the exposure
+OVERDUE = 0.1
 
 
 class Exposures:
     """Which edge starts an exposure is left open, since either end of the wire may invert the signal."""
 
     def __init__(self) -> None:
-        self._trains = {True: EdgeTrain(), False: EdgeTrain()}
-        self._burst: list[Trigger] = []
-        self._last_us = -math.inf
         self.until_us = 0  # how far the sensor's time has got
-        self.exposure_us: int | None = None  # if the camera tells
-
-    def see(self, edge: Trigger) -> None:
-        if self._last_us < edge.t_us < self.until_us + MAX_LEAD_US:
-            self._end_burst(edge.t_us)
-            self._burst.append(edge)
-            self._last_us = edge.t_us
-
-    def advance(self, until_us: int) -> None:
-        self.until_us = until_us
-        self._end_burst(until_us)
-
-    def _end_burst(self, now_us: int) -> None:
-        """Ringing ends with the polarity that it began with. A very short pulse does not."""
-        if self._burst and now_us - self._burst[0].t_us > BOUNCE_US:
-            first, last = self._burst[0], self._burst[-1]
-            for edge in [first] if first.rising == last.rising else [first, last]:
-                self._trains[edge.rising].see(edge.t_us)
-            self._burst = []
+        self._times_us: list[int] = []
+        self._rising: list[bool] = []
+        self._period_us: float | None = None
 
     @property
     def period_us(self) -> float | None:
         """None unless edges are coming."""
-        return next((train.period_us for train in self._trains.values() if train.is_live(self.until_us)), None)
+        if self._period_us and self.until_us - self._times_us[-1] < (MAX_LOST + 1) * self._period_us:
+            return self._period_us
+        return None
 
-    def possible_starts(self) -> list[bool]:
-        """The polarities that can start an exposure, going by its length."""
-        widths_us = {rising: self._width_us(self._pulses(rising, 5)) for rising in (True, False)}
-        if not self.exposure_us or not all(widths_us.values()):
+    def see(self, edge: Trigger) -> None:
+        times_us = self._times_us
+        if (times_us and edge.t_us <= times_us[-1]) or edge.t_us >= self.until_us + MAX_LEAD_US:
+            return
+        times_us.append(edge.t_us)
+        self._rising.append(edge.rising)
+        if len(times_us) < PERIOD_EDGES or len(times_us) % EDGES_PER_FIT == 0:
+            self._period_us = _usual_gap_us(*self._edges(-PERIOD_EDGES))
+        if len(times_us) == 2 * KEPT_EDGES:
+            del times_us[:KEPT_EDGES], self._rising[:KEPT_EDGES]
+
+    def advance(self, until_us: int) -> None:
+        self.until_us = until_us
+
+    def possible_starts(self, exposure_us: int | None) -> list[bool]:
+        """The polarities that can start an exposure of this length, if the camera tells it."""
+        period_us = self.period_us
+        if not (exposure_us and period_us):
             return [True, False]
-        fitting = [rising for rising, width_us in widths_us.items() if self._fits_exposure(width_us)]
-        return fitting or [min(widths_us, key=widths_us.__getitem__)]  # a short strobe marks the start
+        t_us, rising = self._clean_edges(self.until_us, period_us)
+        widths_us = {start: pulse_middles(t_us, rising == start, period_us)[1] for start in (True, False)}
+        if not all(widths_us.values()):
+            return [True, False]
+        fitting = [start for start in widths_us if abs(widths_us[start] - exposure_us) < MAX_WIDTH_ERROR * period_us]
+        return fitting or [widths_us[True] < widths_us[False]]  # a short strobe marks the start
 
-    def middles_us(self, starts_rising: bool, count: int) -> list[int]:
-        """Of about the last `count` exposures that have ended."""
-        starts, ends = self._trains[starts_rising], self._trains[not starts_rising]
-        pulses = self._pulses(starts_rising, count)
-        if pulses and self._fits_exposure(self._width_us(pulses)):
-            return [(start_us + end_us) // 2 for start_us, end_us in pulses]
-        if starts.is_live(self.until_us):
-            return [t_us + (self.exposure_us or 0) // 2 for t_us in starts.times_us(self.until_us, count)]
-        if ends.is_live(self.until_us) and ends.period_us:  # each exposure follows the last at once
-            return [t_us - int(self.exposure_us or ends.period_us) // 2 for t_us in ends.times_us(self.until_us, count)]
-        return []
-
-    def _pulses(self, starts_rising: bool, count: int) -> list[tuple[int, int]]:
-        starts, ends = self._trains[starts_rising], self._trains[not starts_rising]
-        if not (starts.is_live(self.until_us) and ends.is_live(self.until_us) and starts.period_us):
+    def middles_us(self, starts_rising: bool, since_us: float, exposure_us: int | None) -> list[int]:
+        """From before `since_us` on, with those whose edges were lost or are overdue."""
+        if not (period_us := self.period_us):
             return []
-        ends_us, pulses = ends.times_us(self.until_us, count), []
-        for start_us in starts.times_us(self.until_us, count):
-            index = bisect_right(ends_us, start_us)
-            if index < len(ends_us) and ends_us[index] - start_us < starts.period_us:
-                pulses.append((start_us, ends_us[index]))
-        return pulses
+        t_us, rising = self._clean_edges(since_us, period_us)
+        if not len(t_us):
+            return []
+        marks_us, width_us = pulse_middles(t_us, rising == starts_rising, period_us)
+        if len(marks_us):
+            is_strobe = exposure_us and abs(width_us - exposure_us) >= MAX_WIDTH_ERROR * period_us
+            to_middle_us = (exposure_us - width_us) // 2 if exposure_us and is_strobe else 0
+        elif rising[-1] == starts_rising:
+            marks_us, to_middle_us = t_us[rising == starts_rising], (exposure_us or 0) // 2
+        else:  # only the ends show, and each exposure follows the last at once
+            marks_us, to_middle_us = t_us[rising != starts_rising], -int(exposure_us or period_us) // 2
+        marks = _gaps_filled(marks_us, period_us).tolist()
+        overdue = int((self.until_us - marks[-1] - width_us / 2) / period_us - OVERDUE)
+        marks += [round(marks[-1] + step * period_us) for step in range(1, overdue + 1)]
+        return [mark_us + to_middle_us for mark_us in marks]
 
-    def _fits_exposure(self, width_us: float) -> bool:
-        return not self.exposure_us or abs(width_us - self.exposure_us) < 0.1 * (self.period_us or 0)
+    def _edges(self, first: int) -> tuple[Times, Flags]:
+        return without_ringing(np.array(self._times_us[first:], np.int64), np.array(self._rising[first:], bool))
 
-    @staticmethod
-    def _width_us(pulses: list[tuple[int, int]]) -> float:
-        return median(end_us - start_us for start_us, end_us in pulses[-5:]) if pulses else 0
+    def _clean_edges(self, since_us: float, period_us: float) -> tuple[Times, Flags]:
+        t_us, rising = self._edges(bisect_left(self._times_us, since_us - (MAX_LOST + 2) * period_us))
+        settled = t_us.searchsorted(self.until_us - RINGING_US)
+        return without_echoes(t_us[:settled], rising[:settled], MIN_GAP * period_us)
+
+
+def _usual_gap_us(t_us: Times, rising: Flags) -> float | None:
+    """The median between edges of one polarity, leaving out echoes."""
+    gaps_us = sorted(gap_us for same in (rising, ~rising) for gap_us in np.diff(t_us[same]).tolist())
+    if not gaps_us:
+        return None
+    upper_quartile_us = gaps_us[len(gaps_us) * 3 // 4]
+    return median(gap_us for gap_us in gaps_us if gap_us >= upper_quartile_us / 4)
+
+
+def _gaps_filled(times_us: Times, period_us: float) -> Times:
+    periods = (times_us[1:] - times_us[:-1]) / period_us
+    steps = periods.round().astype(np.int64)
+    if not (steps > 1).any():
+        return times_us
+    fillable = (steps > 1) & (steps <= MAX_LOST + 1) & (np.abs(periods - steps) < MAX_GAP_ERROR)
+    return with_lost_pulses(times_us, np.append(0, np.where(fillable, steps, 1).cumsum()))

@@ -1,14 +1,24 @@
-"""Trigger edges to the middles of exposures."""
+"""A recording's trigger edges: their channel, their polarity, and the pulses that fit its frames."""
 
 from pathlib import Path
 
 import numpy as np
 
+from a2of_stream.common.trigger_edges import (
+    RINGING_US,
+    pulse_middles,
+    with_lost_pulses,
+    without_echoes,
+    without_ringing,
+)
 from a2of_stream.errors import InputError
 from a2of_stream.recordings.contents import Array, Damaged, Edges, EventTrack, Reading
 from a2of_stream.recordings.timestamps.numbering import MAX_JITTER, regular_positions
 
 MAX_EDGES = 1 << 24
+MIN_GAP = 0.1  # between two pulses, in frame periods
+# The shorter of the line's two states is the exposure, if their lengths differ so much.
+MAX_RATIO_IF_FIRST, MAX_RATIO = 0.9, 0.5
 
 
 def read_edges(track: EventTrack, path: Path, reading: Reading) -> tuple[Edges | None, bool]:
@@ -49,19 +59,12 @@ def exposure_middles(edges: Edges, frame_counts: tuple[int, ...], path: Path, re
         return t_us
     starts_rising = _starts_rising(edges, frame_counts, path, reading)
     reading.details["exposures start at"] = "rising edges" if starts_rising else "falling edges"
-    is_start = rising == starts_rising
-    whole = np.flatnonzero(is_start[:-1] & ~is_start[1:])
-    if not len(whole):
-        return t_us[:0]
-    width_us = np.median(t_us[whole + 1] - t_us[whole])
-    middles_us = (t_us[whole] + t_us[whole + 1]) // 2
-    # An edge whose partner was lost still marks a frame, except where the recording begins or ends in a pulse.
-    lone = np.setdiff1d(np.arange(1, len(t_us) - 1), np.concatenate([whole, whole + 1]))
-    lone_us = t_us[lone] + np.where(is_start[lone], 1, -1) * int(width_us // 2)
-    middles_us = np.sort(np.concatenate([middles_us, lone_us]))
-    if len(middles_us) > max(2, *frame_counts):  # a bouncing line doubles a pulse
-        steps_us = np.diff(middles_us)
-        middles_us = middles_us[np.append(True, steps_us > 0.1 * np.quantile(steps_us, 0.75))]
+    middles_us, _ = pulse_middles(t_us, rising == starts_rising)
+    if len(middles_us) > max(2, *frame_counts):  # a bouncing line doubles pulses
+        least_gap_us = MIN_GAP * np.quantile(np.diff(middles_us), 0.75)
+        t_us, rising = without_ringing(t_us, rising, min(RINGING_US, least_gap_us))
+        t_us, rising = without_echoes(t_us, rising, least_gap_us)
+        middles_us, _ = pulse_middles(t_us, rising == starts_rising)
     return middles_us
 
 
@@ -78,7 +81,7 @@ def _starts_rising(edges: Edges, frame_counts: tuple[int, ...], path: Path, read
         return bool(len(ups))
     high_us, low_us = (float(np.median(t_us[at + 1] - t_us[at])) for at in (ups, downs))
     shorter_is_first = (high_us < low_us) == rising[0]
-    if min(high_us, low_us) < (0.9 if shorter_is_first else 0.5) * max(high_us, low_us):
+    if min(high_us, low_us) < (MAX_RATIO_IF_FIRST if shorter_is_first else MAX_RATIO) * max(high_us, low_us):
         return high_us < low_us
     raise InputError(
         f"{path}: the trigger line is high for {high_us:.0f} µs and low for {low_us:.0f} µs, and either may be the "
@@ -91,6 +94,4 @@ def fill_gaps(times_us: Array, count: int) -> Array | None:
     if len(times_us) < 4:
         return None
     positions = regular_positions(times_us, MAX_JITTER)
-    if positions[-1] + 1 != count:
-        return None
-    return times_us[0] + np.rint(np.interp(np.arange(count), positions, times_us - times_us[0])).astype(np.int64)
+    return with_lost_pulses(times_us, positions) if positions[-1] + 1 == count else None
