@@ -1,20 +1,27 @@
 """What passes between the stages. Times are integer microseconds on the event sensor's clock."""
 
 import time
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from typing_extensions import Self
 
 # Sixteen bytes, so that a device reads an event as two int64 words.
 EVENT_DTYPE = np.dtype([("t_us", "<i8"), ("x", "<u2"), ("y", "<u2"), ("on", "?")], align=True)
+IMU_DTYPE = np.dtype([("t_us", "<i8"), ("acceleration_m_s2", "<f8", 3), ("angular_velocity_rad_s", "<f8", 3)])
+G_M_S2 = 9.81007  # as iniVation's libraries take it
 MAX_SIDE_PX = 8192
 REORDER_US = 1000  # how far an event may lag behind a later one and still be counted
 
 Events = NDArray[np.void]
+ImuSamples = NDArray[np.void]
 Image = NDArray[np.uint8]
 Flow = NDArray[np.float16]
+Status = dict[str, Any]  # as docs/protocol.md lists it
 
 
 class FrameFormat(NamedTuple):
@@ -43,6 +50,20 @@ class Frame:
     interpolated: bool = False
     degraded: str | None = None
     host_us: int | None = None  # when it arrived, if it is live
+    unix_us: int | None = None  # its instant on the wall clock, once it goes to the sinks
+    flow: Flow | None = None  # (H, W, 4), to the pair's first frame and to its second, if a sink wants it
+    exposure_us: int | None = None  # of a captured frame, if the camera or the recording tells
+    confidence: Image | None = None  # (H, W) of a new frame, from 0 for a guess to 255, if a sink wants it
+    warped: bool = False  # a new frame that was moved from its neighbours, and not made by the network
+    predicted_from_us: int | None = None  # of a frame for the present: the time of the last captured one in it
+
+    @property
+    def method(self) -> str:
+        return "warp" if self.warped else "network" if self.interpolated else "captured"
+
+    @property
+    def predicted(self) -> bool:
+        return self.predicted_from_us is not None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -64,6 +85,18 @@ class EventBatch:
     host_us: int | None = None  # when it arrived, if it is live
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class ImuBatch:
+    """At least one sample, in the axes in which the camera or the recording gives them."""
+
+    samples: ImuSamples
+
+    def later(self, offset_us: int) -> "ImuBatch":
+        samples = self.samples.copy()
+        samples["t_us"] += offset_us
+        return ImuBatch(samples)
+
+
 @dataclass(frozen=True, slots=True)
 class Trigger:
     t_us: int
@@ -82,7 +115,7 @@ class EventLoss:
     """Events between the last batch and the next did not arrive."""
 
 
-Packet = Frame | UntimedFrame | EventBatch | Trigger | Break | EventLoss
+Packet = Frame | UntimedFrame | EventBatch | ImuBatch | Trigger | Break | EventLoss
 
 
 class EventMap(NamedTuple):
@@ -93,15 +126,52 @@ class EventMap(NamedTuple):
     inverted: bool  # ON and OFF change places
 
 
-class Sink(Protocol):
-    """Where the stream goes. Leaving it by an exception discards a file that is not whole."""
+class EventSlice(NamedTuple):
+    """The events since the last slice, in the pixels and the polarity of the frames that the sinks get."""
 
-    def __enter__(self) -> "Sink": ...
+    load: Callable[[], Events]  # it takes time, so only a sink that needs them calls it, on any thread
+    size: tuple[int, int]  # (H, W)
+    until_us: int
+    degraded: str | None
 
-    def __exit__(self, *exception: object) -> None: ...
+
+class Sink:
+    """Where the stream goes. Every sink gets the same calls, and takes what it needs of them."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """Leaving by an exception discards a file that is not whole."""
+
+    @property
+    def wants_flow(self) -> bool:
+        return False
+
+    @property
+    def wants_confidence(self) -> bool:
+        return False
 
     def write(self, frame: Frame) -> None:
-        """The sink may keep `frame.image`: nobody writes to it again."""
+        """The sink may keep the frame's arrays: nobody writes to them again.
+
+        Predicted frames and the others are two streams, each in the order of its times.
+        """
+
+    def write_camera(self, frame: Frame) -> None:
+        """Every captured frame as it arrives, also those that the grid of `fps` leaves out."""
+
+    def write_events(self, events: EventSlice, unix_offset_us: int) -> None:
+        """Once for each pair, ahead of its frames. Adding the offset gives times on the wall clock."""
+
+    def write_imu(self, samples: ImuSamples, unix_offset_us: int) -> None:
+        """As `write_events`, if there are any samples."""
+
+    def report(self, status: Status) -> None:
+        """Every second, before the first frame of each `camera_info`, and with the `state` "ended" at the end."""
+
+    def losses(self) -> Counter[str]:
+        return Counter()
 
 
 def host_now_us() -> int:
@@ -143,6 +213,20 @@ def shift_events(events: Events, offset_us: int) -> Events:
     shifted = join_events([events])
     shifted["t_us"] += offset_us
     return shifted
+
+
+def make_imu(t_us: ArrayLike, acceleration_m_s2: ArrayLike, angular_velocity_rad_s: ArrayLike) -> ImuSamples:
+    """The vectors are (N, 3)."""
+    samples = np.empty(np.size(t_us), IMU_DTYPE)
+    samples["t_us"] = t_us
+    samples["acceleration_m_s2"], samples["angular_velocity_rad_s"] = acceleration_m_s2, angular_velocity_rad_s
+    return samples
+
+
+def make_imu_from_g(t_us: ArrayLike, acceleration_g: ArrayLike, angular_velocity_deg_s: ArrayLike) -> ImuSamples:
+    """From the units of iniVation's cameras."""
+    acceleration_m_s2 = np.asarray(acceleration_g, np.float64) * G_M_S2
+    return make_imu(t_us, acceleration_m_s2, np.radians(np.asarray(angular_velocity_deg_s, np.float64)))
 
 
 def within(points: NDArray[np.floating], size: tuple[int, ...]) -> NDArray[np.bool_]:

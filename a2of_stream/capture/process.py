@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import socket
 import subprocess
 import time
@@ -14,7 +13,7 @@ from typing import Any
 from a2of_stream.cameras.source import SourceSettings
 from a2of_stream.capture.encoding import decode
 from a2of_stream.capture.ring import RingReader, new_memory
-from a2of_stream.common.child_process import start_module
+from a2of_stream.common.child_process import describe_exit, start_module
 from a2of_stream.packets import EventLoss, Packet, host_now_us
 
 OPEN_TIMEOUT_US = 60_000_000
@@ -23,7 +22,7 @@ HEARTBEAT_TIMEOUT_US = 1_500_000
 
 
 class ProducerProcess:
-    def __init__(self, settings: SourceSettings, bell: int) -> None:
+    def __init__(self, settings: SourceSettings, eventfd: int) -> None:
         self.opened: dict[str, Any] | None = None
         self.outcome: dict[str, Any] | None = None  # its last message
         self._rings: list[RingReader] = []
@@ -32,7 +31,7 @@ class ProducerProcess:
         ours, theirs = socket.socketpair()
         self.control = Connection(ours.detach())
         with theirs:
-            handles = [theirs.fileno(), *self._memories, bell]
+            handles = [theirs.fileno(), *self._memories, eventfd]
             self._process = start_module(
                 "a2of_stream.capture.producer",
                 handles,
@@ -61,8 +60,7 @@ class ProducerProcess:
                     self.outcome = message
         except (EOFError, ConnectionError):
             self._process.kill()
-            code = self._process.wait()
-            self.outcome = {"failed": f"its process died ({signal.strsignal(-code) if code < 0 else f'exit {code}'})"}
+            self.outcome = {"failed": f"its process died ({describe_exit(self._process.wait())})"}
         if self._rings and (heartbeat_us := self._rings[0].heartbeat_us):
             self._deadline_us = heartbeat_us + HEARTBEAT_TIMEOUT_US
         if self.outcome is None and self._deadline_us is not None and host_now_us() > self._deadline_us:

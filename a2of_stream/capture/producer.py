@@ -2,7 +2,8 @@
 
 Messages are JSON.
 Takes: {module, name, settings}, which names a `SourceSettings` class and gives its values; then "go"; then "stop".
-Sends: {opened: {name, frame_format, sensor_size}}; at the end {ended: true}, or {failed: message, bad_input: bool}.
+Sends: {opened: {name, frame_format, sensor_size, camera_info}}; at the end {ended: true}, or
+{failed: message, bad_input: bool}.
 """
 
 import ctypes
@@ -58,24 +59,25 @@ class _Rings:
         ring.write(time.monotonic_ns(), *encode(packet))
 
 
-def _produce(control: Connection, frame_memory: int, event_memory: int, bell: int) -> None:
+def _produce(control: Connection, frame_memory: int, event_memory: int, eventfd: int) -> None:
     order = json.loads(control.recv_bytes())
     settings = getattr(importlib.import_module(order["module"]), order["name"]).model_validate_json(order["settings"])
     with closing(settings.open()) as source:
         rings = _Rings(source, frame_memory, event_memory)
-        _send(control, opened={key: getattr(source, key) for key in ("name", "frame_format", "sensor_size")})
+        opened = {key: getattr(source, key) for key in ("name", "frame_format", "sensor_size")}
+        _send(control, opened=opened | {"camera_info": source.camera_info and source.camera_info.as_dict()})
         while not control.poll(DISCARD_PERIOD_S):
             source.discard()
         if json.loads(control.recv_bytes()) != "go":
             return
         source.start()
         while not control.poll():
-            rings.frames.beat(host_now_us())
+            rings.frames.heartbeat(host_now_us())
             packets = source.read()
             for packet in packets:
                 rings.write(packet)
             if packets:
-                os.eventfd_write(bell, 1)
+                os.eventfd_write(eventfd, 1)
             else:
                 time.sleep(IDLE_S)
 

@@ -21,6 +21,7 @@ COMMANDS = {
     "calibrate": "find the map between an event sensor's pixels and a camera's",
     "keys": "make the keys that let a stream leave this machine",
     "view": "watch a running stream in a browser",
+    "ros": "republish a running stream in ROS 2",
     "doctor": "check this machine, a rig or a recording, and say what to do",
     "adapt": "fit the network to your own cameras",
 }
@@ -55,6 +56,8 @@ def run_command(command: Callable[[], int | None]) -> int:
     logging.getLogger("a2of_stream").setLevel(logging.INFO)
     for number in (signal.SIGINT, signal.SIGTERM):  # a script's background job starts with SIGINT ignored
         signal.signal(number, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         return command() or 0
     except (ProductError, OSError) as error:

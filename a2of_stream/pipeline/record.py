@@ -8,12 +8,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from a2of_stream.config import Config
-from a2of_stream.errors import InputError, ProductError
+from a2of_stream.errors import ProductError
 from a2of_stream.geometry.mapping import Geometry
 from a2of_stream.pipeline.live_input import LiveInput
 from a2of_stream.pipeline.rig import Rig
 from a2of_stream.recordings import Recording, open_recording
-from a2of_stream.recordings.mcap.recorder import Recorder, check_new, dated
+from a2of_stream.recordings.mcap.recorder import IMU_SAMPLES, Recorder, check_new, dated
 
 log = logging.getLogger(__name__)
 
@@ -23,16 +23,13 @@ def open_recorder(
 ) -> Recorder:
     geometry = (config.calibration() or config.geometry) if calibrated else None
     settings = config.model_copy(update={"geometry": geometry}).model_dump(mode="json")
-    return Recorder(dated(path), cameras.sensor_size, settings | {"machine": platform.node()}, overwrite)
+    camera_info = config.intrinsics(cameras.frame_format[:2], cameras.camera_info)
+    return Recorder(dated(path), cameras.sensor_size, settings | {"machine": platform.node()}, overwrite, camera_info)
 
 
 def record(rig: Rig, path: Path, duration_s: float | None = None, overwrite: bool = False) -> Recorder:
     """Ends after `duration_s`, with a source, or at Ctrl-C. The recorder's `lost` includes what capture lost."""
-    check_new(dated(path), overwrite)
-    if any(
-        path.resolve() == source.path.resolve() for source in rig.config.sources.values() if hasattr(source, "path")
-    ):
-        raise InputError(f"{path} is the input")
+    check_new(dated(path), overwrite, rig.config.input_paths)
     with LiveInput(rig.config) as cameras:
         if rig.calibrated:
             Geometry(rig.config, cameras.frame_format, cameras.sensor_size)  # what replay would refuse is refused now
@@ -50,7 +47,8 @@ def record(rig: Rig, path: Path, duration_s: float | None = None, overwrite: boo
 
 
 def summary(recorder: Recorder) -> str:
-    counts = ", ".join(f"{recorder.written[what]} {what}" for what in ("frames", "events", "triggers"))
+    kinds = ("frames", "events", "triggers", IMU_SAMPLES)
+    counts = ", ".join(f"{recorder.written[what]} {what}" for what in kinds)
     losses = ", ".join(f"{count} {what}" for what, count in (+recorder.lost).items())
     return f"{recorder.path}: {counts}, {recorder.path.stat().st_size / 1e6:.1f} MB; lost: {losses or 'nothing'}"
 

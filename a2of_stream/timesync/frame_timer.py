@@ -142,7 +142,9 @@ class FrameTimer:
                 t_us, degraded = self._last_us + round(MIN_STEP * period_us), degraded or UNCERTAIN
             self._last_us = t_us
             self._count(degraded)
-            frames.append(Frame(frame.view.image, t_us, degraded=degraded, host_us=frame.host_us))
+            frames.append(
+                Frame(frame.view.image, t_us, degraded=degraded, host_us=frame.host_us, exposure_us=frame.exposure_us)
+            )
         return frames
 
     def _count(self, degraded: str | None) -> None:

@@ -43,7 +43,7 @@ def test_the_clients(example, local, start, publish, numbered):
         publisher.wait_for_subscriber()
         for number in range(5):
             publisher.write(numbered(number))
-        publisher.send_status({})
+        publisher.report({})
     lines = client.communicate(timeout=60)[0].splitlines()
     expected = [f"{frame.t_us} {frame.interpolated} {frame.image.mean()}" for frame in map(numbered, range(5))]
     assert client.returncode == 0 and (lines[0] in expected if "newest" in example else lines == expected)
@@ -51,7 +51,7 @@ def test_the_clients(example, local, start, publish, numbered):
 
 def test_a_pipeline_with_keys_a_video_a_client_and_a_viewer(local, start, tmp_path, until):
     make_keys, view_with_keys, view, run = (
-        shlex.split(local(line))[1:] for page in ("security", "viewer", "consumers") for line in examples(page, "sh")
+        shlex.split(local(line))[1:] for page in ("security", "viewer", "outputs") for line in examples(page, "sh")
     )
     assert main(make_keys) == 0
     small = "camera: {kind: simulator, width: 64, height: 48}\nengine: {backend: torch}\nfactor: 2\n"
