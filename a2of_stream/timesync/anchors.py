@@ -12,6 +12,7 @@ from a2of_stream.timesync.matching import View
 KEPT_FRAMES = 16
 MAX_BRIDGED_FRAMES = 6
 MIN_LATENCIES, MAX_LATENCIES, RECENT_LATENCIES = 50, 512, 128
+MARGIN_RANK = 10  # among the latencies, from the least
 LATE_PERIODS = 0.7  # beyond the least latency: such a frame can be taken for the next one
 MAX_LATE_SHARE = 0.1  # with more, a frame that seems to be on time proves little
 MIN_LATE_SHARE, ACCEPTED_RISK = 0.01, 1e-4
@@ -24,7 +25,7 @@ class Arrived:
     exposure_us: int | None
     arrival: int  # how many came before it
     number: int  # the same, with those that the camera's counter shows as lost
-    counted: bool  # whether the counter has told that
+    counted: bool  # whether `number` comes from that counter
 
 
 class Anchor(NamedTuple):
@@ -59,11 +60,11 @@ class Anchors:
         return bool(self.chain) and frame.number - self.chain[-1].frame.number <= MAX_BRIDGED_FRAMES
 
     def least_latency_us(self) -> int:
-        """A safe bound: as far below the least that was seen as the tenth least lies above it."""
+        """A safe bound: as far below the least that was seen as that of `MARGIN_RANK` lies above it."""
         if len(self._latencies_us) < MIN_LATENCIES:
             return 0
-        first_us, *_, tenth_us = heapq.nsmallest(10, self._latencies_us)
-        return max(2 * first_us - tenth_us, 0)
+        least_us, *_, margin_rank_us = heapq.nsmallest(MARGIN_RANK, self._latencies_us)
+        return max(2 * least_us - margin_rank_us, 0)
 
     def late_share(self, period_us: float) -> float:
         recent_us = list(islice(self._latencies_us, RECENT_LATENCIES))

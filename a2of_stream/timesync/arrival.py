@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 WINDOW_US = 3_000_000  # long enough to hold a prompt batch, and too short for drift to matter
 MIN_FRAMES, MAX_FRAMES, FRAMES_PER_FIT = 24, 256, 8
 MIN_PERIOD_US = 100
+MIN_SHARE_OF_MEAN_GAP = 0.75  # that the rough frame period is
+RATES_PER_FRAME = 3  # in the periodogram, whose peak narrows as frames are added
 SEARCHED_RATES = 0.75, 1.33  # as multiples of the rough frame rate
 KEPT_GAPS = 0.6, 1.6  # in frame periods: a median gap outside these means another frame rate
 PUNCTUAL_SHARE = 0.85
@@ -75,7 +77,7 @@ class ScheduleFit:
         gaps_us = np.diff(times_us[-MIN_FRAMES:])
         # Frames that come in bunches make the median too short, and a long pause makes the mean too long.
         median_us, mean_us = float(np.median(gaps_us)), (gaps_us.sum() - gaps_us.max()) / len(gaps_us)
-        self.period_us = max(median_us, 0.75 * mean_us, MIN_PERIOD_US)
+        self.period_us = max(median_us, MIN_SHARE_OF_MEAN_GAP * mean_us, MIN_PERIOD_US)
         if self.schedule and not self._still_holds(self.schedule, median_us):
             self._host_us = deque(list(self._host_us)[-FRAMES_PER_FIT:], MAX_FRAMES)
             self.schedule = None
@@ -97,7 +99,7 @@ class ScheduleFit:
 
 def _strongest_period(times_us: NDArray[np.float64], rough_us: float) -> float:
     """The peak of the periodogram."""
-    rates = np.linspace(*SEARCHED_RATES, 3 * len(times_us)) / rough_us
+    rates = np.linspace(*SEARCHED_RATES, RATES_PER_FRAME * len(times_us)) / rough_us
     phases = (np.outer(rates, times_us) * 2 * np.pi).astype(np.float32)
     amplitudes = np.hypot(np.cos(phases).sum(1), np.sin(phases).sum(1))
     return float(1 / rates[amplitudes.argmax()])

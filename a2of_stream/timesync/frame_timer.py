@@ -21,7 +21,7 @@ from a2of_stream.timesync.settings import SyncSettings
 log = logging.getLogger(__name__)
 
 NOT_LOCKED, UNCERTAIN, NO_EVENTS = "clocks not locked", "uncertain time", "events missing"
-PATIENCE_FRAMES = 300  # without a lock, before the user is told
+PATIENCE_FRAMES = 300  # without a lock, before a warning
 SILENCE_US = 250_000  # how long a frame waits for the event sensor
 MAX_HELD_FRAMES = KEPT_FRAMES // 2
 MAX_COUNTER_STEP = 1000  # a larger one means that the counter has wrapped

@@ -20,6 +20,7 @@ SCALE_WITH_PATTERN, SCALE_OF_ONE_PERIOD, SCALE_OF_TWO_PERIODS = (0.7, 1.3), (0.8
 TOO_FEW_EVENTS = 0.7
 
 MAX_SPAN_RATIO = 0.55  # of the first two candidates, for scale alone to tell them apart
+MAX_SPAN_ERROR = 0.25  # of a reference that stands for two periods, in periods
 
 
 def best_exposure(events: list[Part], known: list[TimedView], view: View, candidates_us: list[int]) -> int | None:
@@ -42,8 +43,9 @@ def best_exposure(events: list[Part], known: list[TimedView], view: View, candid
         return None
     if _at_scale(reference, sums, SCALE_OF_ONE_PERIOD) == [0]:
         return candidates_us[0]
-    # A sensor misses more of a smaller change, so two periods are told from three only by a reference as long.
-    start = next((frame for frame in known[:-1] if abs(last.t_us - frame.t_us - two_us) < one_us / 4), None)
+    # A sensor misses more of a smaller change, so only a reference as long separates two periods from three.
+    most_us = MAX_SPAN_ERROR * one_us
+    start = next((frame for frame in known[:-1] if abs(last.t_us - frame.t_us - two_us) < most_us), None)
     if start is None or _explained(reference, sums)[0] >= TOO_FEW_EVENTS:
         return None
     reference = reference_from(start)

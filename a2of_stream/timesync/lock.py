@@ -37,7 +37,7 @@ LOCKED_SLEW, SEARCHING_SLEW = 0.01, 0.25  # of the latency in use, per frame
 class Lock:
     """A frame's exposure lies `latency_us` before the time at which it was due, which is its arrival without jitter.
 
-    Others tell it what they see, and only read its attributes.
+    Its state changes only through `restart` and the `see_` methods. Callers just read its attributes.
     """
 
     def __init__(self, settings: SyncSettings, executor: Executor | None) -> None:
@@ -150,7 +150,7 @@ class Lock:
         period_us = (self.exposures.period_us if self.wired else self._fit.period_us) or self.period_us
         if self._locked and self.schedule and abs(period_us / self.period_us - 1) > NEW_RATE:
             self._unlock()
-        self.period_us = self.history.period_us = period_us
+        self.period_us = self.history.interval_us = period_us
         if self.schedule and not had_schedule:
             self._adopt_schedule()
 

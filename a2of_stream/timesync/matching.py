@@ -71,7 +71,7 @@ class EventHistory:
     """The recent events, thinned to a rate that is cheap to keep."""
 
     def __init__(self) -> None:
-        self.period_us = 10_000.0  # of the frames; its owner keeps it up to date
+        self.interval_us = 10_000.0  # between frames; its owner keeps it up to date
         self._parts: deque[Part] = deque()
         self._count = self._until_us = 0
         self._per_interval = 0.0
@@ -80,8 +80,8 @@ class EventHistory:
         if not len(batch.events):
             return
         words = event_words(batch.events)
-        fading = math.exp(-abs(batch.until_us - self._until_us) / self.period_us)
-        intervals = max((batch.until_us - int(words[0, 0])) / self.period_us, 1)
+        fading = math.exp(-abs(batch.until_us - self._until_us) / self.interval_us)
+        intervals = max((batch.until_us - int(words[0, 0])) / self.interval_us, 1)
         self._per_interval = self._per_interval * fading + len(words) / intervals
         halvings = int(self._per_interval / EVENTS_PER_INTERVAL).bit_length()
         ranks = max(_ALL_RANKS >> halvings, 1)

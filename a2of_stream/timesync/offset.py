@@ -35,7 +35,7 @@ CLEAR_ERRORS = 1.5  # nor one within this many errors, at a correlation of 1
 # What `find_offset` reads at most. These are counts and not seconds, so that it gives the same answer every time.
 MAX_FRAMES, MAX_PIXELS, MAX_EVENTS, MAX_PAIRS = 400, 60_000_000, 15_000_000, 60
 
-Pair = tuple[TimedView, TimedView]
+Pair = tuple[tuple[int, View], tuple[int, View]]  # two frames, each with its time in µs
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Offset:
     error_us: float  # from how far it moves when the data are resampled, and how blunt the best match is
     correlation: float  # of events and change at that offset: negative if the events' polarity is inverted
     correlation_as_given: float  # with no offset
-    pairs: int  # how many pairs of frames had something to tell
+    pairs: int  # how many pairs of frames showed motion
     interval_us: float  # of the camera
 
     def within(self, intervals: float) -> bool:
@@ -73,33 +73,36 @@ class Offset:
 
 
 class Evidence:
-    """The cross-correlation of the events with the change in some pairs of frames, at each offset in a range."""
+    """The cross-correlation of the events with the change in the latest `pairs` of frames, at each offset."""
 
-    def __init__(self, interval_us: float, lowest_us: float, highest_us: float) -> None:
+    def __init__(self, interval_us: float, lowest_us: float, highest_us: float, pairs: int = MAX_PAIRS) -> None:
         self.interval_us = interval_us
         self._step_us = max(round(interval_us / STEPS_PER_INTERVAL), math.ceil((highest_us - lowest_us) / MAX_STEPS), 1)
         steps = np.arange(math.floor(lowest_us / self._step_us), math.ceil(highest_us / self._step_us) + 1)
         self._offsets_us = steps * self._step_us
-        self._sums: deque[Sums] = deque(maxlen=MAX_PAIRS)
+        self._sums: deque[Sums] = deque(maxlen=pairs)
 
     def __len__(self) -> int:
-        """The pairs that had something to tell."""
+        """The pairs that showed motion."""
         return len(self._sums)
 
     def span_us(self, pairs: list[Pair]) -> tuple[int, int]:
         """Of the events that `add` needs."""
-        return pairs[0][0].t_us + int(self._offsets_us[0]), pairs[-1][1].t_us + int(self._offsets_us[-1])
+        (first_us, _), (last_us, _) = pairs[0][0], pairs[-1][1]
+        return first_us + int(self._offsets_us[0]), last_us + int(self._offsets_us[-1])
 
-    def add(self, pairs: list[Pair], events: list[Part]) -> None:
-        view = pairs[0][0].view
+    def add(self, pairs: list[Pair], events: list[Part]) -> int:
+        """Returns how many of the pairs showed motion."""
+        _, view = pairs[0][0]
         matcher = Matcher(events, view, with_silent_steps=True)
         least = max(MIN_PAIR_CORRELATION, CHANCE_DEVIATIONS / math.sqrt(view.cells[0].size))
-        for first, second in pairs:
-            sums = matcher.compare(
-                first.view, second.view, first.t_us + self._offsets_us, second.t_us + self._offsets_us
-            )
+        added = 0
+        for (first_us, first), (second_us, second) in pairs:
+            sums = matcher.compare(first, second, first_us + self._offsets_us, second_us + self._offsets_us)
             if sums and np.abs(sums.correlations()).max() >= least:
                 self._sums.append(sums)
+                added += 1
+        return added
 
     def gains(self, offset_us: int) -> NDArray[np.float64]:
         """The change that an event stands for in each pair."""
@@ -186,7 +189,7 @@ def find_offset(packets: Iterable[Packet], on_sensor: OnSensor | None = None, st
             history.forget(-math.inf)
             if evidence is None and len(waiting) >= PAIRS_FOR_INTERVAL:
                 evidence = _evidence_for(waiting, stride)
-                history.period_us = evidence.interval_us
+                history.interval_us = evidence.interval_us
             ready = waiting[:PAIRS_AT_ONCE]
             if evidence is not None and len(ready) == PAIRS_AT_ONCE and evidence.span_us(ready)[1] < packet.until_us:
                 evidence.add(ready, history.between(*evidence.span_us(ready)))
@@ -204,7 +207,7 @@ def find_offset(packets: Iterable[Packet], on_sensor: OnSensor | None = None, st
 
 
 def _evidence_for(pairs: list[Pair], stride: int) -> Evidence:
-    interval_us = float(np.median([second.t_us - first.t_us for first, second in pairs])) / stride
+    interval_us = float(np.median([second_us - first_us for (first_us, _), (second_us, _) in pairs])) / stride
     return Evidence(interval_us, -REACH_INTERVALS * interval_us, REACH_INTERVALS * interval_us)
 
 

@@ -126,7 +126,7 @@ class OffsetTracker:
     def _see_frame(self, frame: Frame) -> None:
         if self._start:
             self._filter.start_from(frame.t_us, self._start)
-            self._history.period_us = self._start.interval_us
+            self._history.interval_us = self._start.interval_us
             self._next_us = frame.t_us + TRACKING_PAUSE_PERIODS * self._start.interval_us
             self._start = None
         latest = self._latest
@@ -134,9 +134,9 @@ class OffsetTracker:
             latest.clear()
         latest.append(TimedView(frame.t_us, View(frame.image, self._on_sensor)))
         if len(latest) > 1:
-            self._history.period_us = median(b.t_us - a.t_us for a, b in pairwise(latest)) / self._stride
+            self._history.interval_us = median(b.t_us - a.t_us for a, b in pairwise(latest)) / self._stride
         if len(latest) == RUN_FRAMES and latest[0].t_us >= self._next_us and not self.busy:
-            self.measure(list(latest), self._history.period_us)
+            self.measure(list(latest), self._history.interval_us)
 
     def _centre_us(self, t_us: int) -> int:
         return self.offset_us(t_us) if self._drifts else 0
@@ -145,7 +145,7 @@ class OffsetTracker:
         """The time of the first event that a measurement may yet need."""
         if self._waiting:
             return self._waiting.span_us[0]
-        period_us = self._history.period_us
+        period_us = self._history.interval_us
         frame_us = max(self._next_us, self._latest[0].t_us if self._latest else -math.inf)
         event_us = max(frame_us + self._centre_us(until_us), until_us - MAX_KEPT_FRAMES * self._stride * period_us)
         return event_us + _widened(*self._search(period_us), period_us)[0]

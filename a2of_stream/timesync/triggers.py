@@ -20,6 +20,7 @@ KEPT_EDGES = 2048
 PERIOD_EDGES, EDGES_PER_FIT = 48, 8  # the period is the median over so many, and is taken anew this often
 MAX_LEAD_US = 1_000_000  # of an edge over the events; one beyond it would hold up all that follow
 MAX_LOST = 4  # pulses in a row that are filled in; after more, the wire counts as silent
+MAX_ECHO_SHARE = 0.25  # of the upper quartile of the gaps between edges: a shorter gap is an echo's
 
 # In frame periods.
 MIN_GAP = 0.75  # between edges of one polarity
@@ -105,7 +106,7 @@ def _usual_gap_us(t_us: Times, rising: Flags) -> float | None:
     if not gaps_us:
         return None
     upper_quartile_us = gaps_us[len(gaps_us) * 3 // 4]
-    return median(gap_us for gap_us in gaps_us if gap_us >= upper_quartile_us / 4)
+    return median(gap_us for gap_us in gaps_us if gap_us >= MAX_ECHO_SHARE * upper_quartile_us)
 
 
 def _gaps_filled(times_us: Times, period_us: float) -> Times:

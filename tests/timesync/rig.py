@@ -48,10 +48,10 @@ def recording(frames=25, offset_us=0, stride=1, still=range(0), **details):
 
 @dataclass
 class Rig:
-    """Delays are in frame intervals. `still` and `silent` are ranges of frames."""
+    """Latencies are in frame intervals. `still` and `silent` are ranges of frames."""
 
     frames: int = 300
-    delay: float = 1.3
+    latency: float = 1.3
     jitter: float = 0.1
     stalls: float = 0.0  # the share of frames that are held up for as long as `stall` at most
     stall: float = 3.0
@@ -67,7 +67,7 @@ class Rig:
     speed: float = 1.0
     still: range = range(0)
     silent: range = range(0)
-    delay_from: tuple[int, float] | None = None  # a frame, and the delay from there on
+    latency_from: tuple[int, float] | None = None  # a frame, and the latency from there on
     seed: int = 0
 
     def host_us(self, t_us):
@@ -81,10 +81,10 @@ class Rig:
         for index in range(self.frames):
             speed = 0.0 if index in self.still else self.speed
             t_us = SENSOR_START_US + index * INTERVAL_US
-            delay = self.delay_from[1] if self.delay_from and index >= self.delay_from[0] else self.delay
-            delay += self.jitter * random.random() + self.stall * random.random() * (random.random() < self.stalls)
+            latency = self.latency_from[1] if self.latency_from and index >= self.latency_from[0] else self.latency
+            latency += self.jitter * random.random() + self.stall * random.random() * (random.random() < self.stalls)
             if random.random() >= self.lost_frames:
-                arrival_us = max(self.host_us(t_us) + round(delay * INTERVAL_US), arrival_us + 200)
+                arrival_us = max(self.host_us(t_us) + round(latency * INTERVAL_US), arrival_us + 200)
                 image, exposure_us = scene(speed)[0][index % LOOP], self.exposure_us if self.tells_exposure else None
                 pending.append(
                     (arrival_us, UntimedFrame(image, arrival_us, index if self.counter else None, exposure_us))

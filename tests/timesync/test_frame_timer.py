@@ -21,14 +21,14 @@ class Run:
     """Whatever happens, each frame comes out once, in order and with a rising time."""
 
     def __init__(self, rig, packets=None, **sync):
-        self.timer, self.frames, self.delays_ms = FrameTimer(SyncSettings(**sync), threaded=False), [], []
+        self.timer, self.frames, self.latencies_ms = FrameTimer(SyncSettings(**sync), threaded=False), [], []
         images = []
         for packet in packets or rig.packets():
             out = self.timer.push(packet)
             self.frames += [one for one in out if isinstance(one, Frame)]
             if isinstance(packet, UntimedFrame):
                 images.append(packet.image)
-                self.delays_ms.append(self.timer.report()["delay_ms"])
+                self.latencies_ms.append(self.timer.report()["delay_ms"])
             else:
                 assert [one for one in out if not isinstance(one, Frame)] == [packet]
         self.frames += self.timer.flush()
@@ -45,12 +45,12 @@ def test_each_frame_keeps_its_own_exposure_while_it_waits_for_its_time():
     packets = [
         replace(x, exposure_us=8000 + n) if isinstance(x, UntimedFrame) else x for n, x in enumerate(rig.packets())
     ]
-    told_us = [packet.exposure_us for packet in packets if isinstance(packet, UntimedFrame)]
-    assert [frame.exposure_us for frame in Run(rig, packets).frames] == told_us
+    exposures_us = [packet.exposure_us for packet in packets if isinstance(packet, UntimedFrame)]
+    assert [frame.exposure_us for frame in Run(rig, packets).frames] == exposures_us
 
 
 def test_ten_minutes_on_a_wire_with_losses_and_stalls():
-    rig = Rig(frames=18_000, delay=2.0, stalls=0.02, stall=1.0, doubled_edges=0.01, drift_ppm=100, **LOSSY)
+    rig = Rig(frames=18_000, latency=2.0, stalls=0.02, stall=1.0, doubled_edges=0.01, drift_ppm=100, **LOSSY)
     run = Run(rig)
     assert run.good.mean() > 0.99 and run.worst < EXACT
     assert run.timer.losses["frames lost by the camera"] == pytest.approx(18_000 - len(run.frames), abs=5)
@@ -59,11 +59,11 @@ def test_ten_minutes_on_a_wire_with_losses_and_stalls():
 @pytest.mark.parametrize(
     "faults",
     [
-        {"delay": 3.0, "inverted": True},
-        {"delay": 0.15, "stalls": 1.0},  # each frame has its own delay, of up to three intervals
-        {"delay": 0.15, "stalls": 1.0, "counter": True},
-        {"delay": 1.77, "jitter": 1.0, "stalls": 0.15, "seed": 16},  # arrivals that seem to have a beat by chance
-        {"delay": 1.66, "jitter": 0.7, "stalls": 0.5, "stall": 0.74, "seed": 2380},  # the first pulses lack edges
+        {"latency": 3.0, "inverted": True},
+        {"latency": 0.15, "stalls": 1.0},  # each frame has its own latency, of up to three intervals
+        {"latency": 0.15, "stalls": 1.0, "counter": True},
+        {"latency": 1.77, "jitter": 1.0, "stalls": 0.15, "seed": 16},  # arrivals that seem to have a period by chance
+        {"latency": 1.66, "jitter": 0.7, "stalls": 0.5, "stall": 0.74, "seed": 2380},  # the first pulses lack edges
         {"jitter": 0.7, "doubled_edges": 0.3},
         {"exposure_us": INTERVAL_US // 2, "inverted": True, "tells_exposure": True},
         {"exposure_us": INTERVAL_US - 30},
@@ -79,23 +79,23 @@ def test_a_wire_gives_exact_times(faults):
     assert report["exposure_starts"] == ("falling" if faults.get("inverted") else "rising")
 
 
-@pytest.mark.parametrize(("delay", "drift_ppm"), [(-3, 100), (0.45, 0), (3, -100)])
-def test_without_a_wire_times_are_within_a_tenth_of_an_interval(delay, drift_ppm):
-    run = Run(Rig(frames=1500, wire=False, delay=delay, drift_ppm=drift_ppm, stalls=0.01, lost_frames=0.05))
+@pytest.mark.parametrize(("latency", "drift_ppm"), [(-3, 100), (0.45, 0), (3, -100)])
+def test_without_a_wire_times_are_within_a_tenth_of_an_interval(latency, drift_ppm):
+    run = Run(Rig(frames=1500, wire=False, latency=latency, drift_ppm=drift_ppm, stalls=0.01, lost_frames=0.05))
     assert run.good[60:].mean() > 0.99 and run.worst < 0.1
     assert run.timer.report()["timed_by"] == "arrival"
-    assert np.abs(np.diff(run.delays_ms[60:])).max() < 0.011 * INTERVAL_US / 1000
+    assert np.abs(np.diff(run.latencies_ms[60:])).max() < 0.011 * INTERVAL_US / 1000
 
 
 def test_a_still_scene_leaves_the_estimate_alone_while_drift_is_followed():
     run = Run(Rig(frames=3000, wire=False, still=range(100, 3000), drift_ppm=100))
-    assert len(set(run.delays_ms[150:])) == 1
+    assert len(set(run.latencies_ms[150:])) == 1
     assert run.good[60:].all() and run.worst < 0.1
 
 
 @pytest.mark.parametrize("wire", [True, False])
 def test_nothing_is_passed_as_good_before_anything_has_moved(wire):
-    run = Run(Rig(frames=200, wire=wire, delay=2.2, still=range(100)))
+    run = Run(Rig(frames=200, wire=wire, latency=2.2, still=range(100)))
     assert {frame.degraded for frame in run.frames[:100]} == {"clocks not locked"}
     assert run.good[130:].all() and run.worst < 0.1
 
@@ -109,9 +109,9 @@ def test_where_the_events_cannot_tell_no_wrong_time_is_passed_as_good(scene):
 @pytest.mark.parametrize(
     ("faults", "least"),
     [
-        ({"speed": 0.5, "delay": 0.15, "stalls": 1.0}, 0.93),
-        ({"speed": 0.3, "delay": 0.15, "stalls": 1.0}, 0.5),
-        ({"speed": 0.3, "delay": 2.0, "jitter": 1.0}, 0.6),
+        ({"speed": 0.5, "latency": 0.15, "stalls": 1.0}, 0.93),
+        ({"speed": 0.3, "latency": 0.15, "stalls": 1.0}, 0.5),
+        ({"speed": 0.3, "latency": 2.0, "jitter": 1.0}, 0.6),
     ],
     ids=str,
 )
@@ -123,10 +123,10 @@ def test_uneven_arrivals_are_mostly_timed_in_slow_motion(faults, least):
 @pytest.mark.parametrize(
     "faults",
     [
-        {"seed": 233, "jitter": 0.1, "delay": 1.8, "stalls": 0.5, "stall": 1.2},
-        {"seed": 539, "jitter": 0.3, "delay": 1.3, "stalls": 0.5, "stall": 1.5},
-        {"seed": 707, "jitter": 0.3, "delay": 1.72, "stalls": 0.5, "stall": 1.08, "speed": 0.3},
-        {"seed": 1, "delay": 0.15, "stalls": 0.2, "speed": 0.3},
+        {"seed": 233, "jitter": 0.1, "latency": 1.8, "stalls": 0.5, "stall": 1.2},
+        {"seed": 539, "jitter": 0.3, "latency": 1.3, "stalls": 0.5, "stall": 1.5},
+        {"seed": 707, "jitter": 0.3, "latency": 1.72, "stalls": 0.5, "stall": 1.08, "speed": 0.3},
+        {"seed": 1, "latency": 0.15, "stalls": 0.2, "speed": 0.3},
     ],
     ids=str,
 )
@@ -135,9 +135,9 @@ def test_frames_that_are_often_late_by_whole_intervals_get_no_wrong_time(faults)
     assert run.good.mean() > 0.4 and run.worst < EXACT
 
 
-@pytest.mark.parametrize(("wire", "delay"), [(True, 2.3), (True, 0.3), (True, 1.8), (False, 1.8), (False, 2.3)])
-def test_a_change_of_delay_is_followed(wire, delay):
-    run = Run(Rig(frames=300, wire=wire, delay=1.3, delay_from=(120, delay)))
+@pytest.mark.parametrize(("wire", "latency"), [(True, 2.3), (True, 0.3), (True, 1.8), (False, 1.8), (False, 2.3)])
+def test_a_change_of_latency_is_followed(wire, latency):
+    run = Run(Rig(frames=300, wire=wire, latency=1.3, latency_from=(120, latency)))
     assert run.good[200:].all() and run.worst < 0.1
 
 
@@ -169,7 +169,7 @@ def test_a_camera_that_halves_its_rate_is_followed():
     assert run.good[-50:].all() and run.worst < 0.1
 
 
-def test_a_rig_that_does_not_lock_is_told_what_to_try(caplog):
+def test_a_rig_that_does_not_lock_warns_what_to_try(caplog):
     Run(Rig(frames=320, speed=0.0))
     assert caplog.text.count("Move something") == 1
 

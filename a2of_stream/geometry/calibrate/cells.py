@@ -22,6 +22,7 @@ FAINT = 0.2  # of a sample's usual energy: such a cell counts half
 CHANCE_CORRELATION, FULL_CORRELATION = 0.3, 0.7  # over all samples: a cell counts not at all, and in full
 MIN_INFORMATION = 1e-3  # per px²: a cell that is uncertain by 30 px is not worth the work
 MIN_SCALING_CORRELATION = 0.1
+RIDGE = 1e-3  # of a cell's information, so that one on a straight edge can be solved
 TINY = 1e-12
 
 # The planes whose products are summed over each cell.
@@ -84,7 +85,7 @@ def compare(views: Views, calibration: Calibration, events: Sequence[Plane], rat
         # What only scales the events' change, such as more of one flash of the board, shifts nothing.
         scaling = products[..., FRAMES, RATE] / np.where(correlation > MIN_SCALING_CORRELATION, cross, np.inf)
         rate_vector = (weight * gain)[..., None] * projected[..., RATE] - scaling[..., None] * shift_vector
-        ridge = (1e-3 * _trace(shift_information) + TINY)[..., None, None] * np.eye(2)
+        ridge = (RIDGE * _trace(shift_information) + TINY)[..., None, None] * np.eye(2)
         as_shift[..., 2:] = -np.linalg.solve(shift_information + ridge, rate_vector[..., None])
 
     used = _trace(shift_information).sum(0) > MIN_INFORMATION

@@ -19,6 +19,8 @@ MIN_MATCHES = 6
 LOWE_RATIO = 0.8  # of the distances to the best descriptor and to the next
 INLIER_DISTANCE = 1 / 80  # of the frame's width
 MAX_STRETCH = 2
+RANSAC_ITERATIONS = 20_000
+SIFT_CONTRAST = 0.02  # half of OpenCV's default, since pictures of change are faint
 
 
 class Features(NamedTuple):
@@ -59,7 +61,9 @@ class FirstGuess:
             return None
         source, target = (np.ascontiguousarray(points) for points in np.hsplit(matches, 2))
         threshold_px = INLIER_DISTANCE * max(self._frame_size)
-        affine, inliers = cv2.estimateAffine2D(source, target, ransacReprojThreshold=threshold_px, maxIters=20_000)
+        affine, inliers = cv2.estimateAffine2D(
+            source, target, ransacReprojThreshold=threshold_px, maxIters=RANSAC_ITERATIONS
+        )
         if affine is None or inliers.sum() < MIN_MATCHES or not np.linalg.cond(affine[:, :2]) < MAX_STRETCH:
             return None
         sensor, frame = (Lens(width=width, height=height) for height, width in (self._sensor_size, self._frame_size))
@@ -75,7 +79,7 @@ def _small(size: Size) -> Size:
 def _features(change: Plane, full_size: Size, mirror: bool) -> Features:
     strong = np.percentile(np.abs(change), 99) + 1e-6
     picture = (127.5 + 127.5 * np.tanh(change / strong)).astype(np.uint8)
-    sift = cv2.SIFT.create(MAX_FEATURES, contrastThreshold=0.02, enable_precise_upscale=True)
+    sift = cv2.SIFT.create(MAX_FEATURES, contrastThreshold=SIFT_CONTRAST, enable_precise_upscale=True)
     keypoints, descriptors = sift.detectAndCompute(picture[:, ::-1] if mirror else picture, None)
     points = np.array([keypoint.pt for keypoint in keypoints]).reshape(-1, 2)
     if mirror:

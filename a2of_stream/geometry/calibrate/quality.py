@@ -21,6 +21,9 @@ MIN_CORRELATION = 0.7
 MIN_LEAD, PEAK_RADIUS_PX = 0.1, 3  # of a peak over all scores beyond that radius
 MIN_CORNERS = 20
 FALSE_MATCHES = 4  # that smooth curves may give
+WORST_QUANTILE = 0.95
+MIN_CORNER_QUALITY, CORNER_BLOCK_PX = 0.1, 7
+SEEN_BRIGHTNESS, UNSEEN_BRIGHTNESS = 0.4, 0.15  # of the frame under the overlay
 
 
 class Overlap(NamedTuple):
@@ -62,7 +65,7 @@ def parallax(solution: Solution) -> Parallax | None:
         distances += _corner_distances(frame, event_detail(-level if solution.inverted else level, views.size), inner)
     if len(distances) < MIN_CORNERS:
         return None
-    share = min(0.95, 1 - FALSE_MATCHES / len(distances))
+    share = min(WORST_QUANTILE, 1 - FALSE_MATCHES / len(distances))
     median_px, worst_px = (np.quantile(distances, [0.5, share], method="lower") * views.frame_px).tolist()
     return Parallax(median_px, worst_px, share)
 
@@ -74,7 +77,7 @@ def overlay(solution: Solution) -> Image:
     events = cv2.remap(sample.event_change(solution.offset_us or 0), where, None, cv2.INTER_LINEAR)
     changes = (np.abs(cv2.GaussianBlur(c - np.median(c), (0, 0), 1)) for c in (sample.frame_change(), events))
     magenta, green = ((change / (np.percentile(change, 99) + 1e-3)).clip(0, 1) for change in changes)
-    ground = sample.after.image * np.where(_seen_by_sensor(calibration), 0.4, 0.15)
+    ground = sample.after.image * np.where(_seen_by_sensor(calibration), SEEN_BRIGHTNESS, UNSEEN_BRIGHTNESS)
     return np.dstack([ground + (255 - ground) * share for share in (magenta, green, magenta)]).astype(np.uint8)
 
 
@@ -84,7 +87,9 @@ def _seen_by_sensor(calibration: Calibration) -> NDArray[np.bool_]:
 
 def _corner_distances(frame: Plane, events: Plane, mask: cv2.typing.MatLike) -> Iterator[float]:
     radius, reach = PATCH_PX // 2, int(SEARCH_SHARE * max(frame.shape))
-    corners = cv2.goodFeaturesToTrack(frame, PATCHES_PER_SAMPLE, 0.1, radius, mask=mask, blockSize=7)
+    corners = cv2.goodFeaturesToTrack(
+        frame, PATCHES_PER_SAMPLE, MIN_CORNER_QUALITY, radius, mask=mask, blockSize=CORNER_BLOCK_PX
+    )
     if corners is None:
         return
     frame, events = np.pad(frame, radius), np.pad(events, radius + reach)

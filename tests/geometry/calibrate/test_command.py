@@ -7,7 +7,7 @@ from a2of_stream.geometry.calibrate.parameters import distance_px
 from a2of_stream.geometry.calibration import Calibration, load_calibration
 
 
-def test_two_cameras_with_no_wire_are_calibrated_on_a_wheel_that_repeats_within_their_delay(tmp_path, monkeypatch):
+def test_two_cameras_with_no_wire_are_calibrated_on_a_wheel_that_repeats_within_the_latency(tmp_path, monkeypatch):
     monkeypatch.setattr(samples, "MAX_SAMPLES", 8)
     keys = "camera.mirrored=true camera.turn_degrees=8 camera.delay_ms=220 events.trigger_fps=null"
     keys += f" camera.width=240 camera.height=180 geometry={tmp_path}/map.yaml"
