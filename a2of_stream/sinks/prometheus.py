@@ -18,23 +18,23 @@ class _Collector:
         if (status := self.status) is None:
             return
         sources = status["sources"].items()
+        latencies_s = {stage: ms / 1e3 for stage, ms in status["delays_ms"].items() if ms is not None}
         for kind, name, meaning, label, values in (
             (Count, "items", "Frames and events so far", "kind", status["totals"]),
             (Count, "losses", "What was lost so far", "cause", status["losses"]),
             (Count, "source_restarts", "Starts of a new producer", "role", {r: s["restarts"] for r, s in sources}),
             (Gauge, "source_up", "1 while it streams", "role", {r: s["state"] == "streaming" for r, s in sources}),
-            (
-                Gauge,
-                "delay_seconds",
-                "In the last second",
-                "stage",
-                {k: v / 1e3 for k, v in status["delays_ms"].items()},
-            ),
+            (Gauge, "delay_seconds", "In the last second", "stage", latencies_s),
+            (Gauge, "rate_per_second", "Frames and events in the last second, and as asked", "kind", status["rates"]),
+            (Gauge, "method_ratio", "Of the frames sent in the last second", "method", status.get("methods") or {}),
         ):
             family = kind(f"a2of_{name}", meaning, labels=[label])
             for key, value in values.items():
-                family.add_metric([key], value)
+                if value is not None:
+                    family.add_metric([key], value)
             yield family
+        if (event_latency_ms := status.get("event_latency_ms")) is not None:
+            yield Gauge("a2of_event_latency_seconds", "How late the event sensor answers", event_latency_ms / 1e3)
 
 
 class Metrics(Sink):

@@ -1,8 +1,9 @@
 """The wire format, version 1: topic, msgpack header, payload. docs/protocol.md describes it for other languages."""
 
 import io
+import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgpack
 import numpy as np
@@ -10,8 +11,22 @@ import numpy as np
 from a2of_stream.geometry.camera_info import CameraInfo
 from a2of_stream.packets import MAX_SIDE_PX, Flow, Image
 
+
+class Series(NamedTuple):
+    """Frames that have their own `seq`: their two topics, and the status key with the next `seq`."""
+
+    raw: bytes
+    jpeg: bytes
+    next_seq_key: str
+
+
 VERSION = 1
-RAW, JPEG, FLOW, STATUS, EVENTS, IMU = TOPICS = b"frame/raw", b"frame/jpeg", b"flow", b"status", b"events", b"imu"
+FRAMES = Series(b"frame/raw", b"frame/jpeg", "next_seq")
+PREDICTED = Series(b"predicted/raw", b"predicted/jpeg", "next_predicted_seq")
+CAMERA = Series(b"camera/raw", b"camera/jpeg", "next_camera_seq")
+SERIES = FRAMES, PREDICTED, CAMERA
+FLOW, CONFIDENCE, STATUS, EVENTS, IMU = b"flow", b"confidence", b"status", b"events", b"imu"
+TOPICS = FLOW, CONFIDENCE, STATUS, EVENTS, IMU, *(topic for series in SERIES for topic in (series.raw, series.jpeg))
 FLOW_CHANNELS = ["x_to_first", "y_to_first", "x_to_second", "y_to_second"]
 MAX_HEADER_BYTES = 1 << 16
 MAX_PAYLOAD_BYTES = 1 << 28
@@ -30,6 +45,8 @@ _FRAME_FIELDS: dict[str, Any] = {
     "encoding": str,
     "degraded": str | None,
     "exposure_us": int | None,
+    "method": str,
+    "predicted_from_us": int | None,
 }
 _PIXEL_SHAPES = {"mono8": (), "rgb8": (3,)}
 
@@ -58,10 +75,17 @@ class ReceivedFrame:
     encoding: str
     degraded: str | None
     exposure_us: int | None
+    method: str
+    predicted_from_us: int | None
     payload: memoryview = field(repr=False)
     flow: Flow | None = field(default=None, repr=False)
     camera_info: CameraInfo | None = field(default=None, repr=False)  # from the status
+    confidence: Image | None = field(default=None, repr=False)
     _image: Image | None = field(default=None, repr=False)
+
+    @property
+    def predicted(self) -> bool:
+        return self.predicted_from_us is not None
 
     @property
     def image(self) -> Image:
@@ -77,7 +101,7 @@ class ReceivedFrame:
     def __reduce__(self) -> tuple[Any, ...]:
         """A memoryview cannot go through a multiprocessing queue."""
         header = (getattr(self, name) for name in _FRAME_FIELDS)
-        return ReceivedFrame, (*header, bytearray(self.payload), self.flow, self.camera_info)
+        return ReceivedFrame, (*header, bytearray(self.payload), self.flow, self.camera_info, self.confidence)
 
 
 def pack_header(header: Header) -> bytes:
@@ -114,11 +138,11 @@ def read_frame(header: Header, payload: memoryview) -> ReceivedFrame:
 
 
 def read_flow(header: Header, payload: memoryview) -> Flow:
-    fields = _checked_fields(header)
-    shape = (fields["height"], fields["width"], len(FLOW_CHANNELS))
-    if len(payload) != 2 * shape[0] * shape[1] * shape[2]:
-        raise MalformedMessage("the payload is not of the size in the header")
-    return np.frombuffer(payload, "<f2").reshape(shape)
+    return _read_map(header, payload, np.dtype("<f2"), (len(FLOW_CHANNELS),))
+
+
+def read_confidence(header: Header, payload: memoryview) -> Image:
+    return _read_map(header, payload, np.dtype(np.uint8), ())
 
 
 def read_camera_info(status: Header) -> CameraInfo | None:
@@ -146,7 +170,17 @@ def decode_jpeg(payload: memoryview | bytes) -> Image:
     return pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, pixels)
 
 
+def _read_map(header: Header, payload: memoryview, dtype: np.dtype, pixel_shape: tuple[int, ...]) -> np.ndarray:
+    fields = _checked_fields(header)
+    shape = (fields["height"], fields["width"], *pixel_shape)
+    if len(payload) != dtype.itemsize * math.prod(shape):
+        raise MalformedMessage("the payload is not of the size in the header")
+    return np.frombuffer(payload, dtype).reshape(shape)
+
+
 def _checked_fields(header: Header) -> Header:
+    if "method" not in header:  # from an earlier release, which made every new frame with the network
+        header = header | {"method": "network" if header.get("interpolated") else "captured"}
     for name, kind in _FRAME_FIELDS.items():
         if not isinstance(header.get(name), kind):
             raise MalformedMessage(f"the header's {name} is missing or of the wrong type")

@@ -1,29 +1,26 @@
 """Sends each topic to whoever subscribes. It takes nothing from them but their subscriptions."""
 
-import os
 import secrets
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Annotated, Any
 
-import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from typing_extensions import Self
 
 from a2of_stream.common.interrupts import uninterrupted
 from a2of_stream.common.settings import Settings, SettingsPath
-from a2of_stream.common.worker import Worker
 from a2of_stream.errors import InputError
 from a2of_stream.packets import EventSlice, Frame, ImuSamples, Sink, Status
 from a2of_stream.transport import protocol
 from a2of_stream.transport.channel import Channel
 from a2of_stream.transport.endpoints import DEFAULT_ENDPOINT, check_endpoint, is_local
-from a2of_stream.transport.protocol import EVENTS, FLOW, IMU, JPEG, RAW, STATUS, Header
+from a2of_stream.transport.frame_sender import JPEG_THREADS, FrameSender
+from a2of_stream.transport.protocol import CONFIDENCE, EVENTS, FLOW, IMU, STATUS, Header
 from a2of_stream.transport.sensor_sender import SensorSender
 
-JPEG_THREADS = min(max((os.cpu_count() or 1) // 2, 1), 8)  # the other cores are the pipeline's
 _FINAL_REPEATS = 3
 _SPARE_MESSAGES = 8  # for status, events and IMU, and so that a small burst is not lost to a moment's delay
+_MAX_WAITING_PREDICTED = 2 * JPEG_THREADS  # more would only make them late
 _TOPICS_SETTLE_S = 0.25
 _GREETING_GAP_S = 0.05  # so that a client that keeps subscribing cannot fill the others' queues
 
@@ -57,20 +54,18 @@ class Publisher(Sink):
                 "output.allowed_clients (see `a2of-stream keys --help`), or else `insecure: true`"
             )
         self.stream = secrets.token_hex(8)
-        self.jpeg_dropped = 0
-        self._jpeg_quality = settings.jpeg_quality
         self._lossless = lossless
         self._burst = burst
-        self._seq = 0
         self._status: dict[str, Any] = {}
         self._ended = False
         self._greeted, self._greeted_s = 0, 0.0
         mark = 4 * burst + _SPARE_MESSAGES  # sure to hold two pairs, as libzmq frees room half a mark at a time
         self._channel = Channel(settings.endpoint, mark, lossless, settings.secret_key, settings.allowed_clients)
         self.endpoint = self._channel.endpoint
-        self._encoders = ThreadPoolExecutor(JPEG_THREADS, "a2of-jpeg")
-        # It sends them in order. Only a lossless stream waits for room.
-        self._jpegs = Worker(self._send_jpeg, "jpeg-sender", capacity=2 * JPEG_THREADS if lossless else 0)
+        self._frame_senders = [
+            FrameSender(series, self._send, self.stream, settings.jpeg_quality, lossless) for series in protocol.SERIES
+        ]
+        self._frames, self._predicted, self._camera = self._frame_senders
         self._sensors = SensorSender(self._send, self.stream, lossless)
 
     def __exit__(self, *exception: object) -> None:
@@ -80,6 +75,14 @@ class Publisher(Sink):
     def wants_flow(self) -> bool:
         return FLOW in self._channel.topics()
 
+    @property
+    def wants_confidence(self) -> bool:
+        return CONFIDENCE in self._channel.topics()
+
+    @property
+    def jpeg_dropped(self) -> int:
+        return sum(sender.jpeg_dropped for sender in self._frame_senders)
+
     def wait_for_subscriber(self) -> None:
         """Until someone asks for more than status, and a moment more, as a subscriber's topics arrive one by one."""
         while not self._channel.topics() - {STATUS}:
@@ -87,33 +90,13 @@ class Publisher(Sink):
         time.sleep(_TOPICS_SETTLE_S)
 
     def write(self, frame: Frame) -> None:
-        seq, self._seq = self._seq, self._seq + 1
-        topics, flow = self._channel.topics(), frame.flow
-        self._greet_newcomers()
-        header = {
-            "version": protocol.VERSION,
-            "stream": self.stream,
-            "seq": seq,
-            "t_us": frame.t_us,
-            "unix_us": _unix_now_us() if frame.unix_us is None else frame.unix_us,
-            "interpolated": frame.interpolated,
-            "width": frame.image.shape[1],
-            "height": frame.image.shape[0],
-            "degraded": frame.degraded,
-            "exposure_us": frame.exposure_us,
-        }
-        if FLOW in topics and flow is not None:  # ahead of its frame, so that a subscriber need not wait for it
-            layout = {"encoding": "float16", "shape": flow.shape, "channels": protocol.FLOW_CHANNELS}
-            self._send(FLOW, header | layout, np.ascontiguousarray(flow, "<f2"))
-        if RAW in topics:
-            encoding = "mono8" if frame.image.ndim == 2 else "rgb8"
-            self._send(RAW, header | {"encoding": encoding}, np.ascontiguousarray(frame.image))
-        if JPEG in topics:
-            room = 2 * self._burst + (0 if frame.interpolated else _SPARE_MESSAGES)
-            if self._lossless or self._jpegs.waiting < room:
-                self._jpegs.put((header, self._encoders.submit(protocol.encode_jpeg, frame.image, self._jpeg_quality)))
-            else:
-                self.jpeg_dropped += 1
+        if frame.predicted:
+            self._send_frame(self._predicted, frame, _MAX_WAITING_PREDICTED)
+        else:
+            self._send_frame(self._frames, frame, 2 * self._burst + (0 if frame.interpolated else _SPARE_MESSAGES))
+
+    def write_camera(self, frame: Frame) -> None:
+        self._send_frame(self._camera, frame, _SPARE_MESSAGES)
 
     def write_events(self, events: EventSlice, unix_offset_us: int) -> None:
         if EVENTS in self._channel.topics():
@@ -136,11 +119,12 @@ class Publisher(Sink):
             return
         self._ended = True
         delivered = False
+        senders: list[FrameSender | SensorSender] = [*self._frame_senders, self._sensors]
         try:
             if self._lossless and not wait:
                 self._channel.stop_waiting()
-            self._jpegs.finish()
-            self._sensors.finish()
+            for sender in senders:
+                sender.finish()
             if self._lossless and wait:
                 self._send_final_status()
                 self._channel.wait_until_delivered()
@@ -150,11 +134,15 @@ class Publisher(Sink):
                 if not delivered:
                     self._lossless = False
                     self._channel.stop_waiting()
-                    self._jpegs.abandon()
-                    self._sensors.abandon()
+                    for sender in senders:
+                        sender.abandon()
                     self._send_final_status()
-                self._encoders.shutdown(cancel_futures=True)
                 self._channel.close(linger_s=10 if delivered else 0.5)
+
+    def _send_frame(self, sender: FrameSender, frame: Frame, max_waiting_jpegs: int) -> None:
+        topics = self._channel.topics()
+        self._greet_newcomers()
+        sender.send(frame, topics, max_waiting_jpegs)
 
     def _greet_newcomers(self) -> None:
         """An early status, so that a new subscriber has the intrinsics before its first frame."""
@@ -175,20 +163,12 @@ class Publisher(Sink):
             "stream": self.stream,
             "final": final,
             "lossless": self._lossless,
-            "next_seq": self._seq,
+            **{sender.series.next_seq_key: sender.next_seq for sender in self._frame_senders},
             "jpeg_dropped": self.jpeg_dropped,
             "events_dropped": self._sensors.events_dropped,
         }  # fmt: skip
 
-    def _send_jpeg(self, job: "tuple[Header, Future[np.ndarray]]") -> None:
-        header, encoded = job
-        self._send(JPEG, header | {"encoding": "jpeg"}, encoded.result())
-
     def _send(self, topic: bytes, header: Header, payload: Any = b"") -> None:
-        packed = protocol.pack_header(header | {"sent_unix_us": _unix_now_us()})
+        packed = protocol.pack_header(header | {"sent_unix_us": time.time_ns() // 1000})
         while not self._channel.try_send(topic, packed, payload):
             self._channel.topics()
-
-
-def _unix_now_us() -> int:
-    return time.time_ns() // 1000

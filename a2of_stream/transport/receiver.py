@@ -5,15 +5,15 @@ import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
 from a2of_stream.errors import InputError, ProductError
 from a2of_stream.geometry.camera_info import CameraInfo
-from a2of_stream.packets import Flow
 from a2of_stream.transport import keys, protocol
 from a2of_stream.transport.inbox import Inbox
-from a2of_stream.transport.protocol import EVENTS, FLOW, IMU, STATUS, Header, MalformedMessage
+from a2of_stream.transport.protocol import CONFIDENCE, EVENTS, FLOW, IMU, STATUS, Header, MalformedMessage, Series
 from a2of_stream.transport.sensor_inbox import SensorInbox
 
 _TICK_S = 0.05
@@ -22,6 +22,7 @@ _LAST_FRAMES_S = 0.5
 _OTHER_VERSION_S = 1.5  # with nothing readable for longer than a status takes, it was no stray message
 _SOCKET_MARK = 8  # the inbox holds the two pairs
 _MAX_CAPACITY = 4096
+_MAPS_AHEAD = 32  # beyond two pairs: a flow or a confidence does not wait for its frame's JPEG to be encoded
 
 
 class Connection:
@@ -75,7 +76,8 @@ class Receiver:
     def __init__(
         self,
         endpoint: str,
-        frame_topic: bytes,
+        series: Series,
+        jpeg: bool,
         inbox: Inbox,
         follow: bool,
         extra_topics: frozenset[bytes],
@@ -87,17 +89,18 @@ class Receiver:
         self.extra_topics = self._subscribed = extra_topics  # any thread may replace them
         self.sensors = SensorInbox()
         self.camera_info: CameraInfo | None = None
-        self._endpoint, self._frame_topic, self._inbox, self._follow = endpoint, frame_topic, inbox, follow
+        self._endpoint, self._series, self._inbox, self._follow = endpoint, series, inbox, follow
+        self._frame_topic = series.jpeg if jpeg else series.raw
         self._stream: str | None = None
         self._camera_info_stream: str | None = None
         self._next_seq: int | None = None
-        self._flows: dict[tuple[str, int], Flow] = {}
+        self._maps: dict[bytes, dict[tuple[str, int], np.ndarray]] = {FLOW: {}, CONFIDENCE: {}}
         self._ending: Header | None = None
         self._other_version: tuple[float, str] | None = None
         self._stop = threading.Event()
         self._context = zmq.Context()
         try:
-            topics = [*extra_topics, STATUS, frame_topic]
+            topics = [*extra_topics, STATUS, self._frame_topic]
             self._statuses = Connection(self._context, endpoint, [STATUS], server_key, secret_key)
             self._frames = Connection(self._context, endpoint, topics, server_key, secret_key)
         except BaseException:
@@ -169,11 +172,8 @@ class Receiver:
             header = protocol.unpack_header(parts[1].buffer)
             if topic == STATUS:
                 return self._read_status(header, in_order)
-            if topic == FLOW:
-                flow = protocol.read_flow(header, payload)
-                self._flows[header["stream"], header["seq"]] = flow
-                if len(self._flows) > self._inbox.capacity:
-                    del self._flows[next(iter(self._flows))]
+            if topic in self._maps:
+                self._keep_map(topic, header, payload)
             elif topic in (EVENTS, IMU):
                 self.sensors.put(topic, header, payload)
             elif topic == self._frame_topic:
@@ -184,13 +184,31 @@ class Receiver:
             self.malformed += 1
         return False
 
+    def _keep_map(self, topic: bytes, header: Header, payload: memoryview) -> None:
+        """A flow or a confidence, until its frame comes."""
+        series = protocol.FRAMES if header.get("predicted_from_us") is None else protocol.PREDICTED
+        if series != self._series:
+            return
+        read = protocol.read_flow if topic == FLOW else protocol.read_confidence
+        pixels, waiting = read(header, payload), self._maps[topic]
+        waiting[header["stream"], header["seq"]] = pixels
+        if len(waiting) > self._inbox.capacity + _MAPS_AHEAD:
+            del waiting[next(iter(waiting))]
+
+    def _take_map(self, topic: bytes, frame: protocol.ReceivedFrame) -> np.ndarray | None:
+        """Those that came before it are of frames that were lost."""
+        waiting, pixels = self._maps[topic], None
+        while (frame.stream, frame.seq) in waiting:
+            pixels = waiting.pop(next(iter(waiting)))
+        return pixels
+
     def _read_frame(self, frame: protocol.ReceivedFrame) -> None:
         if frame.stream != self._stream:
             self.restarts += self._stream is not None
             self._stream, self._next_seq = frame.stream, None
         self._count_losses_before(frame.seq)
         self._next_seq = frame.seq + 1
-        frame.flow = self._flows.pop((frame.stream, frame.seq), None)
+        frame.flow, frame.confidence = self._take_map(FLOW, frame), self._take_map(CONFIDENCE, frame)
         if self._camera_info_fits(frame):
             frame.camera_info = self.camera_info
         self._inbox.put(frame)
@@ -203,6 +221,11 @@ class Receiver:
         self.camera_info, self._camera_info_stream = protocol.read_camera_info(status), status["stream"]
         if not in_order or self.status is None:
             self.status = status
+        if self._series == protocol.PREDICTED and status.get("mode") == "interpolate":
+            raise InputError(
+                f"the stream at {self._endpoint} has no predicted frames, as its mode is interpolate: "
+                "set `mode: predict` or `mode: both` there, or subscribe without predicted=True"
+            )
         if isinstance(burst := status.get("burst"), int):
             self._inbox.capacity = min(max(2 * burst, _SOCKET_MARK), _MAX_CAPACITY)
         self._inbox.live = not status.get("lossless")
@@ -215,8 +238,8 @@ class Receiver:
         return False
 
     def _end_stream(self, status: Header) -> bool:
-        if status["stream"] == self._stream and isinstance(status.get("next_seq"), int):
-            self._count_losses_before(status["next_seq"])
+        if status["stream"] == self._stream and isinstance(next_seq := status.get(self._series.next_seq_key), int):
+            self._count_losses_before(next_seq)
         if not self._follow:
             self.status = status
         self._ending = None

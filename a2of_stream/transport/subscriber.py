@@ -32,7 +32,10 @@ class Subscriber:
     follow: when a stream ends, wait for the next one.
     jpeg: receive JPEGs, which suit a network, in place of exact pixels.
     decode: if false, a JPEG stays in `frame.payload` until `frame.image` is used.
+    predicted: receive the frames for the present, of a stream whose `mode` is predict or both.
+    camera: receive only the captured frames, as they arrive, and also those that `fps` leaves out.
     flow: also receive `frame.flow` with each interpolated frame.
+    confidence: also receive `frame.confidence` with each new frame: (H, W) uint8, from 0 for a guess to 255.
     events, imu: also receive these, for `take_events` and `take_imu`.
     server_key, secret_key: the publisher's `.key` file and this client's `.key_secret` file.
     """
@@ -47,7 +50,10 @@ class Subscriber:
         follow: bool = False,
         jpeg: bool = False,
         decode: bool = True,
+        predicted: bool = False,
+        camera: bool = False,
         flow: bool = False,
+        confidence: bool = False,
         events: bool = False,
         imu: bool = False,
         server_key: str | Path | None = None,
@@ -55,16 +61,18 @@ class Subscriber:
     ) -> None:
         if (server_key is None) != (secret_key is None):
             raise InputError("the server's key and the client's secret key go together: give both or neither")
+        if predicted and camera:
+            raise InputError("a subscriber receives predicted frames or the camera's: open one for each")
         self.endpoint = check_endpoint(endpoint)
         self.timeout_s = timeout_s
         self.received = self._undecodable = 0
         self._decode = decode
         self._inbox = Inbox(newest, pace)
         server, secret = (None if key is None else Path(key) for key in (server_key, secret_key))
-        topic = protocol.JPEG if jpeg else protocol.RAW
-        extras = {protocol.FLOW: flow, protocol.EVENTS: events, protocol.IMU: imu}
+        series = protocol.PREDICTED if predicted else protocol.CAMERA if camera else protocol.FRAMES
+        extras = {protocol.FLOW: flow, protocol.CONFIDENCE: confidence, protocol.EVENTS: events, protocol.IMU: imu}
         extra_topics = frozenset(extra for extra, wanted in extras.items() if wanted)
-        self._receiver = Receiver(self.endpoint, topic, self._inbox, follow, extra_topics, server, secret)
+        self._receiver = Receiver(self.endpoint, series, jpeg, self._inbox, follow, extra_topics, server, secret)
         # A subscriber that was dropped by `break` must not hold a replay up.
         self._close = weakref.finalize(self, self._receiver.close)
 
@@ -103,6 +111,9 @@ class Subscriber:
 
     def set_flow(self, wanted: bool) -> None:
         self._set_topic(protocol.FLOW, wanted)
+
+    def set_confidence(self, wanted: bool) -> None:
+        self._set_topic(protocol.CONFIDENCE, wanted)
 
     def set_events(self, wanted: bool) -> None:
         self._set_topic(protocol.EVENTS, wanted)

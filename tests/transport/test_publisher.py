@@ -60,6 +60,7 @@ def test_the_wire_holds_what_was_written(publish, plain, numbered):
         "t_us": 2**62,
         "unix_us": 12,
         "interpolated": True,
+        "method": "network",
         "width": 8,
         "height": 6,
         "encoding": "rgb8",
