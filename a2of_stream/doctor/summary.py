@@ -114,7 +114,7 @@ def _count_events(recording: Recording, summary: Summary, frames_us: Array) -> t
     height, width = recording.sensor_size or (0, 0)
     up_to_frame, per_pixel = np.zeros(len(frames_us) + 1, np.int64), np.zeros(height * width, np.int64)
     try:
-        for packet in recording.event_packets():
+        for packet in recording.event_packets(footprints=False):
             summary.triggers += isinstance(packet, Trigger)
             if isinstance(packet, EventBatch) and len(events := packet.events):
                 t_us = events["t_us"]

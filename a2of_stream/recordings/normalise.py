@@ -1,6 +1,6 @@
 """The one place where stored events become the pipeline's: unit, polarity, bounds and order."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +22,7 @@ from a2of_stream.packets import (
     no_events,
     select_events,
 )
+from a2of_stream.recordings import footprints
 from a2of_stream.recordings.contents import BATCH_EVENTS, Array, Chunk, Columns, Damaged, Edges, Reading, SensorPacket
 from a2of_stream.recordings.options import MAX_TIME_US, Unit
 from a2of_stream.recordings.timestamps import outliers
@@ -65,6 +66,12 @@ def to_pixels(stored: Array, scale: int) -> Array:
     return (stored.astype(np.int64) + scale // 2) // scale
 
 
+def to_fractional_pixels(stored: Array, scale: int) -> Array:
+    if stored.dtype == np.uint16 and scale > 1:  # wrapped as in `to_pixels`
+        return ((stored + np.uint16(scale // 2)).astype(np.float64) - scale // 2) / scale
+    return stored.astype(np.float64) / scale
+
+
 class Grid(NamedTuple):
     """How stored coordinates become the sensor's pixels."""
 
@@ -81,11 +88,13 @@ class EventNormaliser:
     reading: Reading
     unit: Unit
     grid: Grid
+    pitch_px: Callable[[bool], float]  # of the footprints, given whether the stored type can hold fractions
     dropped: int = 0  # events that lay off the sensor
+    _has_footprints: bool = False
 
     def packets(self, chunks: Iterable[Chunk]) -> Iterator[SensorPacket]:
         """One pass. It ends with a note at a cut, and with `OutOfOrder` where the clock was reset."""
-        order = _Order(self.path, self.reading)
+        order = _Order(self.path, self.reading, self._expanded)
         try:
             for chunk in _gathered(chunks):
                 if isinstance(chunk, Edges):
@@ -121,14 +130,12 @@ class EventNormaliser:
                     f"{self.path} has a polarity of {odd[0]:g}, where 0, 1 or -1 is expected; if it is a table whose "
                     "columns are in another order, give that with --columns"
                 )
-        x, y = (np.ascontiguousarray(to_pixels(stored, self.grid.scale)) for stored in (x, y))
-        if self.grid.origin:
-            x, y = x - self.grid.origin, y - self.grid.origin
         height, width = self.grid.size or (MAX_SIDE_PX, MAX_SIDE_PX)
+        x, y, *sizes = self._pixels(x, y, height, width)
         if not (x.min() >= 0 and y.min() >= 0 and x.max() < width and y.max() < height):
             inside = (x >= 0) & (y >= 0) & (x < width) & (y < height)
             self._count_off_sensor(len(t) - int(np.count_nonzero(inside)), len(t), f"{width}×{height}")
-            t, x, y, p = t[inside], x[inside], y[inside], p[inside]
+            t, x, y, p, *sizes = (column[inside] for column in (t, x, y, p, *sizes))
         try:
             t_us = to_us(t, self.unit, self.path)
         except Damaged:
@@ -136,7 +143,7 @@ class EventNormaliser:
             if np.count_nonzero(~valid) > outliers.max_outliers(len(t)):
                 raise
             _note_outliers(self.path, self.reading)
-            t, x, y, p = t[valid], x[valid], y[valid], p[valid]
+            t, x, y, p, *sizes = (column[valid] for column in (t, x, y, p, *sizes))
             t_us = to_us(t, self.unit, self.path)
         if t.dtype.kind == "f" and t.dtype.itemsize < 8 and len(t):
             step_us = float(np.spacing(abs(t[-1]))) * US_PER[self.unit]
@@ -146,7 +153,24 @@ class EventNormaliser:
         events = np.zeros(len(t), EVENT_DTYPE)
         events["t_us"], events["x"], events["y"] = t_us, x, y
         events["on"] = p if p.dtype == bool else p > 0
+        if sizes:
+            footprints.set_sizes(events, *sizes)
+            self._has_footprints = True
         return events
+
+    def _pixels(self, x: Array, y: Array, height: int, width: int) -> list[Array]:
+        """x and y. Footprints start there, and their columns and rows follow."""
+        scale, origin = self.grid.scale, self.grid.origin
+        pitch_px = self.pitch_px(scale > 1 or "f" in (x.dtype.kind, y.dtype.kind))
+        if pitch_px > 1:
+            left, columns = footprints.span(to_fractional_pixels(x, scale) - origin, pitch_px, width)
+            top, rows = footprints.span(to_fractional_pixels(y, scale) - origin, pitch_px, height)
+            return [left, top, columns, rows]
+        x, y = (np.ascontiguousarray(to_pixels(stored, scale)) for stored in (x, y))
+        return [x - origin, y - origin] if origin else [x, y]
+
+    def _expanded(self, events: Events) -> Events:
+        return footprints.expanded(events) if self._has_footprints else events
 
     def _count_off_sensor(self, outside: int, total: int, size: str) -> None:
         self.dropped += outside
@@ -193,8 +217,8 @@ def _gathered(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
 class _Order:
     """Holds the latest events back, so that those of a file that is only roughly in order can be sorted in."""
 
-    def __init__(self, path: Path, reading: Reading) -> None:
-        self.path, self.reading = path, reading
+    def __init__(self, path: Path, reading: Reading, expanded: Callable[[Events], Events]) -> None:
+        self.path, self.reading, self.expanded = path, reading, expanded
         self.held: list[Events] = []
         self.held_count = 0
         self.undecided = no_events()  # those after a jump ahead, until more show whether it was a pause
@@ -284,8 +308,12 @@ class _Order:
         return events[late:]
 
     def _batches(self, events: Events) -> Iterator[EventBatch]:
-        for start in range(0, len(events), BATCH_EVENTS):
-            batch = events[start : start + BATCH_EVENTS]
-            latest_us = batch["t_us"].max() if self.disordered else batch["t_us"][-1]
-            self.until_us = max(self.until_us, int(latest_us))
-            yield EventBatch(batch, self.until_us)
+        for stored in _in_batches(events):  # first, so that footprints take bounded memory
+            for batch in _in_batches(self.expanded(stored)):
+                latest_us = batch["t_us"].max() if self.disordered else batch["t_us"][-1]
+                self.until_us = max(self.until_us, int(latest_us))
+                yield EventBatch(batch, self.until_us)
+
+
+def _in_batches(events: Events) -> Iterator[Events]:
+    return (events[start : start + BATCH_EVENTS] for start in range(0, len(events), BATCH_EVENTS))

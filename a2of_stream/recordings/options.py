@@ -9,6 +9,7 @@ from a2of_stream.common.settings import Settings, SettingsPath
 from a2of_stream.packets import MAX_SIDE_PX
 
 MAX_TIME_US = 1 << 60  # leaves room in an int64 for any sum of times and offsets
+MAX_PITCH_PX = 4  # so an event becomes about 16 at most
 Unit = Literal["s", "ms", "us", "ns"]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE_PX)]
 
@@ -41,6 +42,9 @@ class RecordingOptions(Settings):
     columns: str | None = _option("ORDER", "the events' columns, such as t,x,y,p; _ skips one")
     sensor_size: tuple[Side, Side] | None = _option("WxH", "the event sensor's size, such as 640x480")  # (H, W)
     coordinate_scale: int | None = _option("N", "what stored coordinates are multiplied by", ge=1, le=1024)
+    pixel_pitch: float | None = _option(
+        "PX", "the size of the sensor's pixels, if its events were warped; 1 only rounds them", gt=0, le=MAX_PITCH_PX
+    )
     camera: str | None = _option("NAME", "which camera of a stereo recording")
     event_topic: str | None = _option("TOPIC", "the events' topic in a ROS bag")
     image_topic: str | None = _option("TOPIC", "the frames' topic in a ROS bag")

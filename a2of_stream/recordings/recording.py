@@ -36,6 +36,7 @@ from a2of_stream.recordings.contents import (
     StoredFrame,
     checked_size,
 )
+from a2of_stream.recordings.footprints import estimate_pitch_px
 from a2of_stream.recordings.formats.detect import read_contents
 from a2of_stream.recordings.merge import merge_by_time
 from a2of_stream.recordings.normalise import (
@@ -44,6 +45,7 @@ from a2of_stream.recordings.normalise import (
     Grid,
     OutOfOrder,
     seconds,
+    to_fractional_pixels,
 )
 from a2of_stream.recordings.options import MAX_TIME_US, RecordingOptions, Unit
 from a2of_stream.recordings.timestamps.frame_times import timed
@@ -150,9 +152,13 @@ class Recording:
     def imu(self) -> Iterator[ImuBatch]:
         return (batch for batch in self.event_packets() if isinstance(batch, ImuBatch))
 
-    def event_packets(self) -> Iterator[SensorPacket]:
-        """Events, triggers and IMU samples in one pass, without decoding any frame."""
-        return chain(_imu_within(self._separate_imu, *self._window_us), self._event_packets(*self._window_us))
+    def event_packets(self, footprints: bool = True) -> Iterator[SensorPacket]:
+        """Events, triggers and IMU samples in one pass, without decoding any frame.
+
+        Without `footprints`, each of the file's events comes once, at its nearest pixel.
+        """
+        events = self._event_packets(*self._window_us, footprints)
+        return chain(_imu_within(self._separate_imu, *self._window_us), events)
 
     def packets(self) -> Iterator[Frame | Break | SensorPacket]:
         """Everything, by time. A frame comes as soon as all events up to its time have come."""
@@ -325,10 +331,11 @@ class Recording:
             self._reading.note(f"{error}; the IMU is left out")
         return np.empty(0, IMU_DTYPE)
 
-    def _event_packets(self, start_us: int, end_us: int) -> Iterator[SensorPacket]:
+    def _event_packets(self, start_us: int, end_us: int, footprints: bool = True) -> Iterator[SensorPacket]:
         if self._events is None:
             return
-        normaliser = EventNormaliser(self._events_path, self._reading, self._unit, self._grid)
+        pitch_px = self._pitch_px if footprints else lambda _: 1.0
+        normaliser = EventNormaliser(self._events_path, self._reading, self._unit, self._grid, pitch_px)
         if self._events.seek and start_us > -_NEVER_US:
             chunks = self._events.seek((start_us - MAX_DISORDER_US) / US_PER[self._unit])
         else:
@@ -380,6 +387,20 @@ class Recording:
     def _sample(self) -> Columns | None:
         assert self._events
         return event_sample.first_events(self._events)
+
+    def _pitch_px(self, may_be_fractional: bool) -> float:
+        return self.options.pixel_pitch or (self._estimated_pitch_px if may_be_fractional else 1.0)
+
+    @cached_property
+    def _estimated_pitch_px(self) -> float:
+        """From a fixed number of the file's first events, so that neither `--start` nor its chunks change it."""
+        if self._sample is None:
+            return 1.0
+        stored = self._sample.x[: event_sample.SAMPLE_EVENTS], self._sample.y[: event_sample.SAMPLE_EVENTS]
+        pitch_px = estimate_pitch_px(*(to_fractional_pixels(column, self._grid.scale) for column in stored))
+        if pitch_px > 1:
+            self.details["pixel pitch"] = f"{pitch_px:.2f}; each event goes to all pixels that it covers"
+        return pitch_px
 
     @cached_property
     def _unit(self) -> Unit:

@@ -86,7 +86,7 @@ def test_text(recordings):
 def test_hsergb(recordings):
     files = [np.load(path) for path in sorted((recordings / "hsergb_spinning_plate/events").iterdir())]
     t_us, x, y, p = (np.concatenate([file[name] for file in files]) for name in "txyp")
-    recording = open_recording(recordings / "hsergb_spinning_plate")
+    recording = open_recording(recordings / "hsergb_spinning_plate", pixel_pitch=1)
     assert_events(recording, make_events(t_us, np.floor(x + 0.5), np.floor(y + 0.5), p))
     assert (recording.frame_count, recording.notes) == (25, [])
 
