@@ -5,14 +5,14 @@ from typing import Literal
 from pydantic import Field, model_validator
 
 from a2of_stream.common.settings import Settings
-from a2of_stream.model.registry import DEFAULT_NETWORK, NETWORKS, NetworkName
+from a2of_stream.model.registry import DEFAULT_NETWORK, NETWORKS, AnyNetworkName
 
 Masks = Literal["anisotropic", "scalar", "linear"]
 PwcSize = Literal["small", "published"]
 
 
 class Architecture(Settings):
-    network: NetworkName = DEFAULT_NETWORK
+    network: AnyNetworkName = DEFAULT_NETWORK
     masks: Masks = "anisotropic"  # a share of the motion for each axis, one for both, or simply τ
     pwc: PwcSize | None = None  # `realtime` takes the small one unless told; `paper` takes none, and IFNet starts cold
     fusion: Literal["full", "light", "slim"] = "slim"  # the size of the last stages of `realtime`, falling
@@ -21,6 +21,10 @@ class Architecture(Settings):
     @property
     def has_pwc(self) -> bool:
         return NETWORKS[self.network].always_has_pwc or self.pwc is not None
+
+    @property
+    def predicts(self) -> bool:
+        return NETWORKS[self.network].predicts
 
     @model_validator(mode="after")
     def _width_applies(self) -> "Architecture":

@@ -7,6 +7,10 @@ from torch.overrides import handle_torch_function, has_torch_function
 
 DARK = 0.04  # keeps the log of black finite
 LEAK = 0.1
+LUMA_WEIGHTS = (0.299, 0.587, 0.114)
+LEVEL_GAIN = 4  # brings intensities to the range that a convolution expects
+ERROR_GAIN = 8  # and their differences
+DETAIL_GAIN = 0.1
 
 
 class _Conv(nn.Conv2d):
@@ -55,7 +59,11 @@ def luma(image: Tensor) -> Tensor:
     if image.shape[1] == 1:
         return image
     red, green, blue = image.split(1, 1)
-    return 0.299 * red + 0.587 * green + 0.114 * blue
+    return LUMA_WEIGHTS[0] * red + LUMA_WEIGHTS[1] * green + LUMA_WEIGHTS[2] * blue
+
+
+def centred(intensity: Tensor) -> Tensor:
+    return intensity * LEVEL_GAIN - LEVEL_GAIN / 2
 
 
 def mismatch_as_log_error(mismatch: Tensor) -> Tensor:

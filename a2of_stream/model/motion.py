@@ -95,9 +95,9 @@ def lucas_kanade(image: Tensor, *residuals: Tensor) -> Tensor:
 
 
 def leaves_frame(flow: Tensor, stride: int) -> Tensor:
-    """For each of two flows, 1 where it points beyond the frame, 0 well inside it."""
+    """For each flow, 1 where it points beyond the frame, 0 well inside it."""
     height, width = flow.shape[2:]
     columns, rows = (torch.arange(side, device=flow.device) - (side - 1) / 2 for side in (width, height))
-    x, y = (flow / stride).unflatten(1, (2, 2)).unbind(2)
+    x, y = (flow / stride).unflatten(1, (-1, 2)).unbind(2)
     beyond = torch.maximum((x + columns).abs() - (width - 1) / 2, (y + rows[:, None]).abs() - (height - 1) / 2)
     return beyond.clamp(0, 1)

@@ -1,4 +1,4 @@
-"""What every interpolation network offers to the engines."""
+"""What every network offers to the engines."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ class Network(nn.Module, ABC):
     """Frames are (B, 1 or 3, H, W) in [0, 1], and event tensors (B, 4, H, W), as `events.tensor` defines them."""
 
     size_multiple: int  # of H and W
+    predicts = False  # if so, its frames lie after the pair: `predictor` says what `before` and `tau` then mean
 
     @abstractmethod
     def pair(self, i0: Tensor, i1: Tensor, whole: Tensor) -> tuple[Tensor, ...]:

@@ -154,6 +154,7 @@ def _plain(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.
 class PwcNet(nn.Module):
     def __init__(self, size: PwcSize = "small") -> None:
         super().__init__()
+        self.size = size
         self.parts = _SmallParts() if size == "small" else _PublishedParts()
 
     def forward(self, i0: Tensor, i1: Tensor, events: Tensor) -> list[Level]:

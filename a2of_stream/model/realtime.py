@@ -11,11 +11,16 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from a2of_stream.model.architecture import Architecture
+from a2of_stream.model.integration import changed_by, contrast_steps
 from a2of_stream.model.layers import (
     DARK,
+    DETAIL_GAIN,
+    ERROR_GAIN,
+    LEVEL_GAIN,
     Head,
     UNet,
     box,
+    centred,
     enlarge,
     halve,
     join,
@@ -32,27 +37,6 @@ from a2of_stream.model.pwc import Level, PwcNet
 
 # The reach of the kernels in the fine flow step and in the fusion, and the channels of the fusion's coarse level.
 _LAST_STAGES = {"full": (1, 1, 48), "light": (1, 0, 48), "slim": (0, 0, 32)}
-PRIOR_STEP = 0.2  # the contrast step, in log intensity, of a pair with too few events to fit it
-PRIOR_STEP_WEIGHT = 2e-3
-MOST_FITTED_COUNT = 24  # so that a hot pixel does not decide the fit
-MOST_LOG_CHANGE = 4
-LEVEL_GAIN = 4  # brings intensities to the range that a convolution expects
-ERROR_GAIN = 8  # and their differences
-DETAIL_GAIN = 0.1
-
-
-def contrast_steps(log_change: Tensor, counts: Tensor) -> Tensor:
-    """The sensor's ON and OFF steps, by ridge regression on one pair: change ≈ step_on · ON − step_off · OFF."""
-    change = halve(log_change).float()
-    on, off = halve(counts.clamp(max=MOST_FITTED_COUNT)).float().split(1, 1)
-    products = (on * on, off * off, on * off, on * change, off * change)
-    on_on, off_off, on_off, on_change, off_change = (x.mean((2, 3), True) for x in products)
-    on_on, off_off = on_on + PRIOR_STEP_WEIGHT, off_off + PRIOR_STEP_WEIGHT
-    rise = on_change + PRIOR_STEP * PRIOR_STEP_WEIGHT
-    fall = PRIOR_STEP * PRIOR_STEP_WEIGHT - off_change
-    determinant = (on_on * off_off - on_off * on_off).clamp(min=PRIOR_STEP_WEIGHT**2)
-    steps = torch.cat([off_off * rise + on_off * fall, on_off * rise + on_on * fall], 1) / determinant
-    return steps.clamp(0.02, 1.0)
 
 
 def _integrate_events(ends: Tensor, earlier: Tensor, counts: Tensor, steps: Tensor) -> tuple[Tensor, Tensor]:
@@ -61,13 +45,8 @@ def _integrate_events(ends: Tensor, earlier: Tensor, counts: Tensor, steps: Tens
     on_step, off_step = steps.to(ends.dtype).split(1, 1)
     forward = on_step * earlier[:, :1] - off_step * earlier[:, 1:]
     backward = off_step * later[:, 1:] - on_step * later[:, :1]
-    gain = torch.cat([forward, backward], 1).clamp(-MOST_LOG_CHANGE, MOST_LOG_CHANGE).exp()
-    integrated = ((ends + DARK) * gain - DARK).clamp(0, 1)
+    integrated = changed_by(ends, torch.cat([forward, backward], 1))
     return integrated, torch.cat([earlier.log1p(), later.relu().log1p()], 1)
-
-
-def _centred(intensity: Tensor) -> Tensor:
-    return intensity * LEVEL_GAIN - LEVEL_GAIN / 2
 
 
 def _recency(latest: Tensor, tau: Tensor) -> Tensor:
@@ -103,7 +82,7 @@ class _Mask(nn.Module):
 
         size = intensity.shape[2:]
         time, step = tau.expand(-1, -1, *size) * 2 - 1, on_step.expand(-1, -1, *size) * 4
-        x = pack(self, _centred(intensity), activity, squash(candidates[:, :4].detach()), time, step)
+        x = pack(self, centred(intensity), activity, squash(candidates[:, :4].detach()), time, step)
         hidden = self.net(x, side=pack(self, halve(cost), halve(mean_cost) + 3, squash(splatted)))
         prior = torch.cat([1 - tau, tau, 1 - tau, tau], 1).log()
         weights = (enlarge(self.choice(hidden).float() * 2) - cost * (self.strictness * 2) + prior).softmax(1)
@@ -155,7 +134,7 @@ class _FlowStep(nn.Module):
         shifts = lucas_kanade((moved0 + moved1) / 2, difference, mean_residual)
 
         time = tau.expand_as(difference) * 2 - 1
-        x = pack(self, _centred(moved), residual * ERROR_GAIN, difference * ERROR_GAIN, activity, squash(fixed), time)
+        x = pack(self, centred(moved), residual * ERROR_GAIN, difference * ERROR_GAIN, activity, squash(fixed), time)
         hidden = self.net(x, hint, pack(self, shifts * 2, *extra))
         stretch_gate, shift_gate = (self.gates(hidden).float() * self.stride).split(1, 1)
         stretch, shift = shifts[:, :2] * (stretch_gate + self.stride / 2), shifts[:, 2:] * shift_gate

@@ -12,7 +12,7 @@ from a2of_stream.common.outputs import write_atomically
 from a2of_stream.errors import InputError
 from a2of_stream.model.architecture import Architecture
 from a2of_stream.model.network import A2OF
-from a2of_stream.model.registry import DEFAULT_NETWORK, NETWORKS, SHIPPED_WEIGHTS, check_network_name
+from a2of_stream.model.registry import DEFAULT_NETWORK, NETWORKS, SHIPPED_PREDICTOR, SHIPPED_WEIGHTS, check_network_name
 
 FORMAT_VERSION = "1"
 
@@ -33,9 +33,22 @@ def choose_weights(network: str, weights: Path | None) -> Path:
             f"the {network} network ships without weights: train it (docs/training.md) and give the file as `weights`,"
             f" or use the {DEFAULT_NETWORK} network"
         )
-    if network != DEFAULT_NETWORK and (held := load_network(path).architecture.network) != network:
-        raise InputError(f"`network` is {network}, but {path} holds the {held} network")
+    if weights is None:
+        return path
+    held = load_network(path).architecture
+    if held.predicts:
+        raise InputError(f"{path} holds a predictor, which does not interpolate: give it as `predictor_weights`")
+    if network not in (DEFAULT_NETWORK, held.network):
+        raise InputError(f"`network` is {network}, but {path} holds the {held.network} network")
     return path
+
+
+def load_predictor(path: Path | None) -> A2OF:
+    """For the setting `predictor_weights`. None gives the shipped one."""
+    network = load_network(path or SHIPPED_PREDICTOR)
+    if not network.predicts:
+        raise InputError(f"{path} holds an interpolator, which does not predict: give it as `weights`")
+    return network
 
 
 def load_network(path: Path = SHIPPED_WEIGHTS) -> A2OF:

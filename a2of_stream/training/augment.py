@@ -36,7 +36,7 @@ def unpack(examples: Examples, target: int = 0) -> Batch:
     return Batch(i0, i1, truth, whole, before, tau, *flows, *flags)
 
 
-def _squares(examples: Sequence[Examples], size_px: int, rng: random.Random) -> Examples:
+def squares(examples: Sequence[Examples], size_px: int, rng: random.Random) -> Examples:
     """A square of each example, with one of its true frames."""
     frames, events, flows, taus = [], [], [], []
     for example in examples:
@@ -67,11 +67,15 @@ def _turned(examples: Examples, chance: Chance) -> Examples:
     return Examples(frames, events, tau, flows.flatten(2, 3), *flags)
 
 
-def augment(examples: Sequence[Examples], size_px: int, seed: int) -> Batch:
+def random_crops(examples: Sequence[Examples], size_px: int, seed: int) -> Batch:
     """Each of `examples` holds one pair."""
     rng = random.Random(seed)
-    squares = _squares(examples, size_px, rng)
-    return degrade(unpack(_turned(squares, Chance(len(examples), rng.getrandbits(60), squares.tau.device))), seed)
+    crops = squares(examples, size_px, rng)
+    return unpack(_turned(crops, Chance(len(examples), rng.getrandbits(60), crops.tau.device)))
+
+
+def augment(examples: Sequence[Examples], size_px: int, seed: int) -> Batch:
+    return degrade(random_crops(examples, size_px, seed), seed)
 
 
 def degrade(batch: Batch, seed: int) -> Batch:

@@ -19,6 +19,7 @@ from a2of_stream.recordings import open_recording
 from a2of_stream.training.augment import Batch, augment
 from a2of_stream.training.examples import Examples
 from a2of_stream.training.footage import Reservoir, keep_at_random, recorded_examples
+from a2of_stream.training.prediction import prediction_batch
 from a2of_stream.training.recipe import Recipe
 from a2of_stream.training.recorded_pairs import TruePair, visit_pairs
 from a2of_stream.training.scenes import Scenes
@@ -85,7 +86,8 @@ class Data:
         weights = [self._recipe.data.photos_weight if kind == "scenes" else 1 for kind in draws]
         kinds = rng.choices(list(draws), weights, k=count)
         drawn = [x for kind, draw in draws.items() for x in draw(kinds.count(kind), rng.getrandbits(60))]
-        return augment([x.to(self._device) for x in drawn], crop_px, rng.getrandbits(60))
+        make_batch = prediction_batch if self._recipe.architecture.predicts else augment
+        return make_batch([x.to(self._device) for x in drawn], crop_px, rng.getrandbits(60))
 
     def _cache_folder(self, kind: str, settings: object) -> Path:
         key = hashlib.sha256(repr((CACHE_VERSION, settings, self._recipe.seed)).encode()).hexdigest()[:12]

@@ -143,8 +143,19 @@ def _first_network(recipe: Recipe, checkpoint: dict[str, Any]) -> A2OF:
         return _network_with(recipe.architecture, stored, checkpoint["network"], "the checkpoint")
     if recipe.start_from:
         start = load_network(SHIPPED_WEIGHTS if recipe.start_from == "shipped" else recipe.start_from)
+        if recipe.architecture.predicts and not start.predicts:
+            return _network_around(recipe.architecture, start)
         return _network_with(recipe.architecture, start.architecture, start.state_dict(), "start_from")
     return build_network(recipe.architecture)
+
+
+def _network_around(wanted: Architecture, interpolator: A2OF) -> A2OF:
+    """A new predictor with an interpolator's PWC-Net."""
+    network = build_network(wanted)
+    if interpolator.flow is None or network.flow is None or interpolator.flow.size != network.flow.size:
+        raise InputError(f"start_from has the architecture {interpolator.architecture}, without this recipe's PWC-Net")
+    network.flow.load_state_dict(interpolator.flow.state_dict())
+    return network
 
 
 def _network_with(wanted: Architecture, stored: Architecture, weights: dict[str, Any], source: str) -> A2OF:

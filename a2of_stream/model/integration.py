@@ -1,0 +1,30 @@
+"""From event counts to intensity: log(I + dark) rises by one step for an ON event, and falls by one for an OFF event."""
+
+import torch
+from torch import Tensor
+
+from a2of_stream.model.layers import DARK, halve
+
+PRIOR_STEP = 0.2  # the contrast step, in log intensity, of a pair with too few events to fit it
+PRIOR_STEP_WEIGHT = 2e-3
+MOST_FITTED_COUNT = 24  # so that a hot pixel does not decide the fit
+MOST_LOG_CHANGE = 4
+
+
+def contrast_steps(log_change: Tensor, counts: Tensor) -> Tensor:
+    """The sensor's ON and OFF steps, by ridge regression on one pair: change ≈ step_on · ON − step_off · OFF."""
+    change = halve(log_change).float()
+    on, off = halve(counts.clamp(max=MOST_FITTED_COUNT)).float().split(1, 1)
+    products = (on * on, off * off, on * off, on * change, off * change)
+    on_on, off_off, on_off, on_change, off_change = (x.mean((2, 3), True) for x in products)
+    on_on, off_off = on_on + PRIOR_STEP_WEIGHT, off_off + PRIOR_STEP_WEIGHT
+    rise = on_change + PRIOR_STEP * PRIOR_STEP_WEIGHT
+    fall = PRIOR_STEP * PRIOR_STEP_WEIGHT - off_change
+    determinant = (on_on * off_off - on_off * on_off).clamp(min=PRIOR_STEP_WEIGHT**2)
+    steps = torch.cat([off_off * rise + on_off * fall, on_off * rise + on_on * fall], 1) / determinant
+    return steps.clamp(0.02, 1.0)
+
+
+def changed_by(intensity: Tensor, log_change: Tensor, dark: float = DARK) -> Tensor:
+    gain = log_change.clamp(-MOST_LOG_CHANGE, MOST_LOG_CHANGE).exp()
+    return ((intensity + dark) * gain - dark).clamp(0, 1)
