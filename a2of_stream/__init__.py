@@ -12,7 +12,16 @@ if TYPE_CHECKING:
     from a2of_stream.transport.subscriber import Subscriber
 
 __version__ = "0.1.0"
-__all__ = ["Frame", "InputError", "Interpolator", "Predictor", "ProductError", "Subscriber", "make_events", "open_recording"]
+__all__ = [
+    "Frame",
+    "InputError",
+    "Interpolator",
+    "Predictor",
+    "ProductError",
+    "Subscriber",
+    "make_events",
+    "open_recording",
+]
 
 # Imported on first use, so that a subscriber never loads torch.
 _HOMES = {

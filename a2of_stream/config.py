@@ -116,7 +116,13 @@ class Config(Processing):
     def input_paths(self) -> list[Path]:
         """Every file and folder that it names to be read."""
         sources = self.sources.values()
-        named = [self.weights, self.predictor_weights, self.geometry, self.camera_info, *(value for source in sources for _, value in source)]
+        named = [
+            self.weights,
+            self.predictor_weights,
+            self.geometry,
+            self.camera_info,
+            *(value for source in sources for _, value in source),
+        ]
         devices = [source.device for source in sources if isinstance(source, OpenCVSettings)]  # it may be a video
         files = [Path(x).expanduser() for x in devices if isinstance(x, str) and "://" not in x]
         return [x for x in named if isinstance(x, Path)] + files

@@ -8,7 +8,16 @@ import torch
 from numpy.typing import NDArray
 
 from a2of_stream.errors import InputError
-from a2of_stream.packets import EVENT_DTYPE, MAX_SIDE_PX, EventBatch, Events, Frame, FrameFormat, join_events, make_events
+from a2of_stream.packets import (
+    EVENT_DTYPE,
+    MAX_SIDE_PX,
+    EventBatch,
+    Events,
+    Frame,
+    FrameFormat,
+    join_events,
+    make_events,
+)
 from a2of_stream.pipeline.frame_maker import OFFLINE_MAX_EVENTS
 
 _FIELDS = (("t_us", "t", "timestamp"), ("x",), ("y",), ("on", "p", "polarity"))  # ours, and the camera SDKs'

@@ -36,7 +36,7 @@ class Interpolator:
         event_latency_ms: float = 0,
         **engine: Any,
     ) -> None:
-        values = {"weights": weights, "network": network, "engine": {"backend": backend, **engine}}
+        values: dict[str, Any] = {"weights": weights, "network": network, "engine": {"backend": backend, **engine}}
         values |= {"factor": MAX_SLOTS + 1, "keep_grain": keep_grain, "event_latency_ms": event_latency_ms}
         self._settings = validate(Processing, values, None)
         if self._settings.event_latency_ms == "auto":
@@ -67,7 +67,7 @@ class Interpolator:
             for frame in self._made(first, second, events, between_us, confidence):
                 for index in np.flatnonzero(times == frame.t_us):
                     images[index] = frame.image.reshape(first.image.shape)
-                    if confidence:
+                    if frame.confidence is not None:
                         maps[index] = frame.confidence
         device = device_of(frame0.image)
         return (on_device(images, device), on_device(maps, device)) if confidence else on_device(images, device)
@@ -78,7 +78,9 @@ class Interpolator:
             geometry = Geometry(self._settings, frame_format, frame_format[:2])
             self._parts = FrameMaker(self._networks, self._settings, geometry), Analyser(frame_format[:2])
         maker, analyser = self._parts
-        first, second = (Frame(np.ascontiguousarray(x.image.reshape(frame_format.shape)), x.t_us) for x in (first, second))
+        first, second = (
+            Frame(np.ascontiguousarray(x.image.reshape(frame_format.shape)), x.t_us) for x in (first, second)
+        )
         start_us, end_us = first.t_us + self._latency_us, second.t_us + self._latency_us
         inside = (events["t_us"] > start_us) & (events["t_us"] <= end_us)
         batch = EventBatch(sorted_events(events if inside.all() else select_events(events, inside)), end_us)

@@ -35,7 +35,11 @@ class Predictor:
         event_latency_ms: float | Literal["auto"] = "auto",
         **engine: Any,
     ) -> None:
-        values = {"mode": "predict", "predictor_weights": weights, "engine": {"backend": backend, **engine}}
+        values: dict[str, Any] = {
+            "mode": "predict",
+            "predictor_weights": weights,
+            "engine": {"backend": backend, **engine},
+        }
         values |= {"keep_grain": keep_grain, "event_latency_ms": event_latency_ms}
         self._settings = validate(Processing, values, None)
         self._networks = configured_networks(self._settings)

@@ -21,7 +21,9 @@ def add_processing_options(parser: argparse.ArgumentParser) -> None:
 
 def add_mode_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--mode", choices=get_args(Mode), help="predict makes each frame from earlier input alone (default: interpolate)"
+        "--mode",
+        choices=get_args(Mode),
+        help="predict uses earlier input alone (default: interpolate)",
     )
 
 

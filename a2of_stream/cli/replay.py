@@ -40,7 +40,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     output = {"endpoint": arguments.publish} if arguments.publish else None
-    settings = processing_settings(arguments, factor=arguments.factor, fps=arguments.fps, mode=arguments.mode, output=output)
+    settings = processing_settings(
+        arguments, factor=arguments.factor, fps=arguments.fps, mode=arguments.mode, output=output
+    )
     if arguments.output_dir:
         return _replay_many(arguments, settings)
     if len(arguments.recordings) > 1:

@@ -9,7 +9,7 @@ from a2of_stream.evaluation.rife import load_rife
 from a2of_stream.model.network import Network
 from a2of_stream.pipeline.frame_maker import configured_networks
 
-MAX_ENGINES = 16  # a frame size takes up to six. Each holds device memory; one that has had to go is loaded from the disk again
+MAX_ENGINES = 16  # a frame size takes up to six, and each holds device memory
 
 
 class EngineCache:

@@ -38,6 +38,8 @@ def settings_fingerprint(settings: Processing, others: Mapping[str, Any]) -> dic
     """Only the settings that were given, since a recording may supply the rest. A file counts by its content."""
     given = settings.model_dump(exclude_unset=True, exclude=_INCIDENTAL)
     given["weights"] = settings.weights or NETWORKS[settings.network].shipped_weights
+    if settings.predicts:
+        given["predictor_weights"] = settings.predictor_weights or NETWORKS["predictor"].shipped_weights
     values = {key: _content_digest(value) if isinstance(value, Path) else value for key, value in _flattened(given)}
     return json.loads(json.dumps(values | dict(others) | {"version": __version__}))
 

@@ -111,7 +111,9 @@ def _make(task: Task, engines: "EngineCache", output: Path, fingerprint: dict[st
         receipt.inputs |= input_digests(task.recording, [settings.weights])
     overwrite, video = task.arguments["overwrite"], task.arguments["video"]
     with open_video(output, settings, overwrite, inputs=recording.inputs, **video) as sink:
-        maker = FrameMaker(engines.networks(settings), settings, source.geometry, overlap=True, opener=engines.open_engine)
+        maker = FrameMaker(
+            engines.networks(settings), settings, source.geometry, overlap=True, opener=engines.open_engine
+        )
         status = play(source, maker, [sink], frame_count=recording.frame_count)
         if not output.exists():  # a kill just after the output appears must not leave it without a receipt
             receipt.write(output)

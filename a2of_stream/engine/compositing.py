@@ -94,4 +94,6 @@ def _paste(image: Image, canvas: Image, boxes: NDArray[np.int64], frame_width: i
             target, source = image[top + y, left * channels :], canvas[canvas_top + y, canvas_left * channels :]
             for x in range(len(columns)):
                 opacity = min(row, columns[x])
-                target[x] = np.uint16(source[x] * opacity + target[x] * (FEATHER_PX - opacity) + FEATHER_PX // 2) // FEATHER_PX
+                target[x] = (
+                    np.uint16(source[x] * opacity + target[x] * (FEATHER_PX - opacity) + FEATHER_PX // 2) // FEATHER_PX
+                )

@@ -51,7 +51,10 @@ class Batch:
     def confidences(self) -> Sequence[Image | None]:
         height, width, _ = self.frame_format
         halves = self.download.wait().get("confidence", [None] * len(self.times_us))
-        return [None if x is None else cv2.resize(x, None, fx=2, fy=2)[:height, :width] for x in halves]
+        return [
+            None if x is None else np.asarray(cv2.resize(x, None, fx=2, fy=2), np.uint8)[:height, :width]
+            for x in halves
+        ]
 
     def frames(self) -> list[Frame]:
         made = zip(self.times_us, self.images(), self.flows(), self.confidences())

@@ -56,7 +56,9 @@ class Lanes:
 
         engine = self._free.get()
         try:
-            parts = [batch.download.wait() for batch in engine.interpolate(frame0, frame1, times_us, fill_and_tell, extras)]
+            parts = [
+                batch.download.wait() for batch in engine.interpolate(frame0, frame1, times_us, fill_and_tell, extras)
+            ]
             return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         finally:
             self._free.put(engine)

@@ -128,7 +128,9 @@ def _candidates(settings: EngineSettings, reasons: list[str]) -> Iterator[tuple[
 
 
 class _Build:
-    def __init__(self, backend: Backend, precision: str, network: Network, frame_format: FrameFormat, quiet: bool = False) -> None:
+    def __init__(
+        self, backend: Backend, precision: str, network: Network, frame_format: FrameFormat, quiet: bool = False
+    ) -> None:
         self._detail_level = logging.DEBUG if quiet else logging.INFO
         self._backend, self._precision, self._network = backend, precision, network
         self._graphs = Graphs(network, frame_format, precision, backend.device, backend.level_dtype)

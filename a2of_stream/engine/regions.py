@@ -66,7 +66,10 @@ class Regions(NamedTuple):
         in_place = block_origins(*(side // BLOCK_PX for side in self.canvas_size))
         origins = np.full(in_place.shape, NOWHERE_PX, np.int32)
         for shown, place in self._crops():
-            origins[place.blocks] = in_place[: place.height, : place.width] + (shown.left * BLOCK_PX, shown.top * BLOCK_PX)
+            origins[place.blocks] = in_place[: place.height, : place.width] + (
+                shown.left * BLOCK_PX,
+                shown.top * BLOCK_PX,
+            )
         return origins
 
     def covers(self, changed: Blocks) -> bool:

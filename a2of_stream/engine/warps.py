@@ -38,7 +38,7 @@ class _Motion:
         """(H, W, 2) from one share of the pair to another."""
         (first0, second0), (first1, second1) = self._weights(start), self._weights(end)
         coarse = cv2.addWeighted(self._to_first, first1 - first0, self._to_second, second1 - second0, 0)
-        return np.asarray(cv2.resize(coarse, None, fx=self._scale, fy=self._scale))[: size[0], : size[1]]
+        return np.asarray(cv2.resize(coarse, None, fx=self._scale, fy=self._scale), np.float32)[: size[0], : size[1]]
 
     def _weights(self, at: float) -> tuple[float, float]:
         return (at - self._tau) * (at - 1) / self._tau, at * (at - self._tau) / (1 - self._tau)
@@ -112,7 +112,7 @@ class Warper:
     def _warped(self, before: _Anchor, after: _Anchor, t_us: int) -> Frame:
         tau, extras = self._tau(t_us), self._extras
         share = (tau - before.tau) / (after.tau - before.tau)
-        image = np.asarray(cv2.addWeighted(before.moved_to(tau), 1 - share, after.moved_to(tau), share, 0))
+        image = np.asarray(cv2.addWeighted(before.moved_to(tau), 1 - share, after.moved_to(tau), share, 0), np.uint8)
         if extras.grain:
             image = image_with_grain(image, before.energy + (after.energy - before.energy) * np.float32(share))
         flow = confidence = None

@@ -70,7 +70,9 @@ class _Scorer(Sink):
         mask = None if self._only_detail else motion_mask([x.image for x in (first, *truths, second)])
         for made, truth in zip(self._made, truths, strict=True):
             for method in self._methods:
-                image = _blend(first, second, truth.t_us) if method == BLEND else first.image if method == HOLD else made
+                image = first.image if method == HOLD else made
+                if method == BLEND:
+                    image = _blend(first, second, truth.t_us)
                 yield Comparison(method, truth, image, _scores(image, truth.image, mask))
 
 
@@ -113,7 +115,8 @@ def evaluate(
     too_short = f"{recording.path} is too short: skip {skip} needs {needed} frames in a row"
     if (recording.frame_count or needed) < needed:
         raise InputError(too_short)
-    inputs, baseline = recording.frame_count and (recording.frame_count + skip) // (skip + 1), HOLD if predicts else BLEND
+    inputs = recording.frame_count and (recording.frame_count + skip) // (skip + 1)
+    baseline = HOLD if predicts else BLEND
     for name, network in networks.items():
         mode: Mode = "predict" if network.predicts else "interpolate"
         plain = source._replace(settings=source.settings.model_copy(update={"mode": mode, "keep_grain": False}))
@@ -137,7 +140,9 @@ def evaluate(
     return about | {"all": _means(rows), "middle": _means(rows[skip // 2 :: skip])}
 
 
-def summarise(results: Sequence[dict[str, Any]], skip: int, with_events: bool, mode: Mode = "interpolate") -> dict[str, Any]:
+def summarise(
+    results: Sequence[dict[str, Any]], skip: int, with_events: bool, mode: Mode = "interpolate"
+) -> dict[str, Any]:
     """In the mean, every recording counts the same, however long it is."""
     mean: dict[str, Any] = {frames: _means([result[frames] for result in results]) for frames in ("all", "middle")}
     mean["frames"] = sum(result["frames"] for result in results)
@@ -148,11 +153,15 @@ def as_table(summary: dict[str, Any]) -> str:
     results = list(summary["recordings"])
     if len(results) > 1:
         results.append(summary["mean"] | {"recording": "mean"})
-    notes = [f"skip {summary['skip']}", summary["mode"] == "predict" and "predicted", not summary["events"] and "events withheld"]
-    lines = [", ".join(filter(None, notes))]
+    title = f"skip {summary['skip']}" + (", predicted" if summary["mode"] == "predict" else "")
+    lines = [title + ("" if summary["events"] else ", events withheld")]
     headings = "".join(heading.rjust(width) for heading, width, _ in COLUMNS.values())
     for result in results:
-        lines += ["", f"{result['recording']}: {result['frames']} frames", f"{'':8}{headings}{'middle frame, PSNR dB':>24}"]
+        lines += [
+            "",
+            f"{result['recording']}: {result['frames']} frames",
+            f"{'':8}{headings}{'middle frame, PSNR dB':>24}",
+        ]
         for way, scores in result["all"].items():
             cells = "".join(_cell(scores[name], width, decimals) for name, (_, width, decimals) in COLUMNS.items())
             lines.append(f"  {way:6}{cells}{result['middle'][way]['psnr_db']:24.2f}")

@@ -81,7 +81,8 @@ class Analyser:
 
     def _maps(self, first: Frame, second: Frame) -> tuple[FrameMaps, FrameMaps]:
         self._known = [
-            next((known for known in self._known if known[0] is frame), None) or (frame, self.grid.frame_maps(frame.image))
+            next((known for known in self._known if known[0] is frame), None)
+            or (frame, self.grid.frame_maps(frame.image))
             for frame in (first, second)
         ]
         return self._known[0][1], self._known[1][1]
@@ -90,7 +91,9 @@ class Analyser:
         bursts_us = np.array(false_events.bursts_us)
         if 2 * np.diff(raw.words[:, 0].searchsorted(bursts_us))[::2].sum() < len(raw.words):
             return False
-        with_them, without = (correlation(clear, self.grid.event_maps(x)[0]) for x in (raw, _without(raw, false_events)))
+        with_them, without = (
+            correlation(clear, self.grid.event_maps(x)[0]) for x in (raw, _without(raw, false_events))
+        )
         return without < with_them - MOST_BURST_LOSS
 
     def _flickering(self, sample: Sample, start_us: int, end_us: int, change: Map) -> NDArray[np.bool_] | None:

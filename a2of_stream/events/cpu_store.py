@@ -1,6 +1,6 @@
 """Events on a CPU. Nothing here calls torch, which would wake its thread pool to spin beside the engine's."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray

@@ -1,7 +1,5 @@
 """Events on a GPU. They are gathered into few uploads, and two CUDA graphs turn a pair's into its tensors."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from numpy.typing import NDArray

@@ -129,7 +129,9 @@ def _find_hot(words: Words, counts: NDArray[np.int32], addresses: Words) -> int:
             hot += 1
         counts[y, x] = count
     for address in words[:, 1]:
-        counts[min(((address >> 16) & 0xFFFF) + 1, len(counts) - 1), min((address & 0xFFFF) + 1, counts.shape[1] - 1)] = 0
+        counts[
+            min(((address >> 16) & 0xFFFF) + 1, len(counts) - 1), min((address & 0xFFFF) + 1, counts.shape[1] - 1)
+        ] = 0
     return hot
 
 

@@ -145,7 +145,7 @@ def _gradient(cells: Map, y: int, x: int) -> tuple[float, float]:
 
 @kernel
 def _add_moments(change: Map, side: int, moments: Map) -> None:
-    """For each tile that changed, the means of change², of the structure tensor (xx, xy, yy), and of ∇change × change."""
+    """For each tile that changed, the means of change², the structure tensor (xx, xy, yy) and ∇change × change."""
     for row in range(moments.shape[0]):
         for column in range(moments.shape[1]):
             energy = xx = xy = yy = xc = yc = 0.0

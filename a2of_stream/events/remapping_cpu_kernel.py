@@ -46,7 +46,9 @@ def rectangles(sources: Origins | None, size: tuple[int, int]) -> Copies:
 
 def read_by(copies: Copies, size: tuple[int, int]) -> Areas:
     first, extent = copies[:, :2], copies[:, 2:4]
-    return np.hstack([(first - HOLE_REACH_PX).clip(0), np.minimum(first + extent + HOLE_REACH_PX, size)], dtype=np.int32)
+    return np.hstack(
+        [(first - HOLE_REACH_PX).clip(0), np.minimum(first + extent + HOLE_REACH_PX, size)], dtype=np.int32
+    )
 
 
 @kernel

@@ -32,10 +32,12 @@ class SinceFrame:
         false_events = self._correction.false_events
         if not false_events.bursts_us:
             return self._correction
-        spans_us = np.reshape(false_events.bursts_us, (-1, 2)) + (-BURST_JITTER_US, BURST_JITTER_US)
+        spans_us = np.add(np.reshape(false_events.bursts_us, (-1, 2)), (-BURST_JITTER_US, BURST_JITTER_US))
         laps = np.arange(min((t_us - self._frame_us) // self._interval_us + 2, MOST_BURSTS))
         edges_us = np.maximum.accumulate((spans_us.ravel() + laps[:, None] * self._interval_us).ravel())
-        return self._correction._replace(false_events=false_events._replace(bursts_us=edges_us[: 2 * MOST_BURSTS].tolist()))
+        return self._correction._replace(
+            false_events=false_events._replace(bursts_us=edges_us[: 2 * MOST_BURSTS].tolist())
+        )
 
     def changed(self, t_us: int, has_events: bool) -> Blocks:
         """In the past pair or since. The times must not fall."""

@@ -51,7 +51,7 @@ class EngineSlot:
 
 
 class RecoveringSlot(EngineSlot):
-    """At first, after a failure and after a change of size, it opens an engine in the background, while captured frames flow."""
+    """At first, after a failure or at a new size, it opens an engine in the background while captured frames flow."""
 
     def __init__(
         self,

@@ -125,7 +125,9 @@ class FrameMaker(Maker):
         regions = self.interpolation.regions(analysis.changed)
         pixels = regions.pixels if regions else whole.pixels
         # A GPU makes a frame sooner than the host warps one.
-        return Plan(pixels, regions, whole.correction, analysis.smooth and self._on_cpu and pixels >= LEAST_SHARING_PIXELS)
+        return Plan(
+            pixels, regions, whole.correction, analysis.smooth and self._on_cpu and pixels >= LEAST_SHARING_PIXELS
+        )
 
     def interpolate(
         self, first: Frame, second: Frame, times_us: Sequence[int], plan: Plan, keys: int, extras: Extras = NO_EXTRAS
@@ -163,4 +165,6 @@ class FrameMaker(Maker):
         if not keys:
             return warper.without_keys()
         keys_us = key_times_us(first.t_us, second.t_us, times_us, keys)
-        return warper.around(engine.interpolate(first, second, keys_us, fill, extras._replace(motion=True)), keys_us[-1])
+        return warper.around(
+            engine.interpolate(first, second, keys_us, fill, extras._replace(motion=True)), keys_us[-1]
+        )

@@ -108,7 +108,7 @@ class Pipeline:
         """The events are analysed only while there is an engine, whose opening also compiles the kernels for that."""
         geometry = self._engine.geometry if self._engine.maker else None
         for pairing in self._pairings[self._settings.mode == "predict" :]:
-            pairing.change_check(geometry and self._new_check(geometry, self._settings))
+            pairing.change_check(self._new_check(geometry, self._settings) if geometry else None)
         if self._ticks:
             self._ticks.ticker.forget_analysis()
 

@@ -11,7 +11,6 @@ from a2of_stream.packets import Frame, Packet
 from a2of_stream.pipeline.agreement import Agreement, measure_agreement
 from a2of_stream.pipeline.as_recorded import as_recorded, is_ours, recorded_packets
 from a2of_stream.pipeline.event_check import EventCheck
-from a2of_stream.pipeline.pairing import Pairing
 from a2of_stream.recordings import Recording
 
 if TYPE_CHECKING:

@@ -69,7 +69,9 @@ def play(
 ) -> Status:
     """Each frame must come after the events up to its time."""
     engine = EngineSlot(maker, source.geometry)
-    pipeline = Pipeline(source.settings, engine, policy or Policy(), sinks, source.event_check, source.usual_interval_us)
+    pipeline = Pipeline(
+        source.settings, engine, policy or Policy(), sinks, source.event_check, source.usual_interval_us
+    )
     with tqdm(total=frame_count, unit=" frames", leave=False, mininterval=0.5, disable=None) as progress:
         return pipeline.run(_one_by_one(source.packets(), progress))
 

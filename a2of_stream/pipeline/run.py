@@ -11,11 +11,9 @@ from a2of_stream.config import Config
 from a2of_stream.geometry.mapping import Geometry
 from a2of_stream.packets import Packet, Sink
 from a2of_stream.pipeline.engine_slot import RecoveringSlot, in_background
-from a2of_stream.pipeline.event_check import EventCheck
 from a2of_stream.pipeline.live import LivePolicy
 from a2of_stream.pipeline.live_input import LiveInput
 from a2of_stream.pipeline.loop import Pipeline
-from a2of_stream.pipeline.pairing import Pairing
 from a2of_stream.pipeline.record import open_recorder
 from a2of_stream.recordings.mcap.recorder import Recorder, check_new, dated
 from a2of_stream.sinks.live_output import open_live_output

@@ -63,15 +63,17 @@ class TickMaker:
             frame = replace(frame, image=self._jump.added_to(frame.image, self._fade_ticks / FADE_TICKS))
             self._fade_ticks -= 1
         if frame.confidence is not None:
-            frame = replace(frame, confidence=cv2.convertScaleAbs(frame.confidence, alpha=1 - tick.age))
+            frame = replace(frame, confidence=np.asarray(cv2.convertScaleAbs(frame.confidence, alpha=1 - tick.age)))
         self._last = frame
         return frame
 
     def _predicted(self, tick: Tick, extras: Extras) -> Frame:
         past, t_us = tick.past, tick.t_us
-        changed = past.since and past.since.changed(t_us, tick.degraded != EVENTS_MISSING)
+        changed = past.since.changed(t_us, tick.degraded != EVENTS_MISSING) if past.since else None
         if not (self._view and self._view.serves(past, changed)):
-            self._view = _View(past, None if changed is None else self._canvases.regions(dilated(changed, GROWTH_BLOCKS)))
+            self._view = _View(
+                past, None if changed is None else self._canvases.regions(dilated(changed, GROWTH_BLOCKS))
+            )
         view, regions = self._view, self._view.regions
         compositor = regions and Compositor(past.first, past.last, regions, extras)
         if compositor and regions and not regions.regions:

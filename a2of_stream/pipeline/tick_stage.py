@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-
 from a2of_stream.packets import Frame, FrameFormat, host_now_us
 from a2of_stream.pipeline.engine_slot import EngineSlot
 from a2of_stream.pipeline.outbox import Outbox

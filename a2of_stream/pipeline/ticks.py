@@ -101,6 +101,8 @@ class Ticker:
             pair, check = self.pairing.take_as_it_is(until_us=until_us), self.pairing.event_check
             last = pair.second
             first = pair.first or Frame(last.image, last.t_us - (self.interval_us or ASSUMED_INTERVAL_US))
-            since = check and SinceFrame(check.analyser, pair.analysis, last.t_us, last.t_us - first.t_us, check.latency_us)
+            since = None
+            if check:
+                since = SinceFrame(check.analyser, pair.analysis, last.t_us, last.t_us - first.t_us, check.latency_us)
             self._past = Past(first, last, pair.first is not None, since, pair.degraded or last.degraded)
         return self._past

@@ -9,7 +9,7 @@ import numpy as np
 
 from a2of_stream.cameras.simulated.scene import Scene
 from a2of_stream.config import Processing
-from a2of_stream.engine.canvases import Canvases, Opener
+from a2of_stream.engine.canvases import Opener
 from a2of_stream.engine.compositing import Compositor
 from a2of_stream.engine.engine import Engine
 from a2of_stream.engine.loading import open_engine
@@ -17,11 +17,11 @@ from a2of_stream.engine.regions import find_regions
 from a2of_stream.engine.runner import Extras
 from a2of_stream.events.correction import BLOCK_PX, Correction, FalseEvents, block_origins
 from a2of_stream.events.latency import LatencyTracker
+from a2of_stream.events.since_frame import SinceFrame
 from a2of_stream.geometry.mapping import Geometry
 from a2of_stream.model.network import Network
 from a2of_stream.packets import EventBatch, Frame, FrameFormat, make_events
 from a2of_stream.pipeline.event_check import EventCheck
-from a2of_stream.events.since_frame import SinceFrame
 from a2of_stream.pipeline.frame_maker import FrameMaker
 from a2of_stream.pipeline.governor import PAIR_COST
 
@@ -55,7 +55,11 @@ def _exercise(engine: Engine, maker: FrameMaker, predicts: bool) -> float:
     for count, where in itertools.product(sorted({engine.slots, *engine.batch_sizes}, reverse=True), (origins, None)):
         if where is None and count > 1 and engine.device == "cpu":  # only a GPU has a graph for each count
             continue
-        fill = partial(maker.ring.fill, correction=_CORRECTION, origins=where if engine.frame_format == maker.frame_format else origins)
+        fill = partial(
+            maker.ring.fill,
+            correction=_CORRECTION,
+            origins=where if engine.frame_format == maker.frame_format else origins,
+        )
         first, second, started_s = Frame(blank, 0), Frame(blank, count + 1), time.perf_counter()
         if predicts:
             engine.predict(first, second, count + 2, fill, _EVERYTHING).frames()

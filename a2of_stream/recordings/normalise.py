@@ -17,10 +17,10 @@ from a2of_stream.packets import (
     Events,
     ImuBatch,
     Trigger,
-    event_words,
     join_events,
     no_events,
     select_events,
+    sorted_events,
 )
 from a2of_stream.recordings import footprints
 from a2of_stream.recordings.contents import BATCH_EVENTS, Array, Chunk, Columns, Damaged, Edges, Reading, SensorPacket
@@ -297,9 +297,7 @@ class _Order:
             yield EventBatch(no_events(), until_us)
 
     def _sorted(self) -> Events:
-        events = join_events(self.held)
-        order = np.argsort(events["t_us"], kind="stable")
-        events = event_words(events).take(order, 0).reshape(-1).view(EVENT_DTYPE)
+        events = sorted_events(join_events(self.held))
         late = int(np.searchsorted(events["t_us"], self.until_us - REORDER_US))
         if late > max(MIN_EVENTS_FOR_SHARE, outliers.max_outliers(len(events))):
             raise InputError(f"{self.path}: the events are too far out of order to be sorted here: sort them by time")

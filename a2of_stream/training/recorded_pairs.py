@@ -9,8 +9,8 @@ from torch import Tensor
 from a2of_stream.engine.engine import Made
 from a2of_stream.engine.graphs import padded_size
 from a2of_stream.engine.runner import NO_EXTRAS, Extras
-from a2of_stream.events.maps import TILE_PX
 from a2of_stream.evaluation.withholding import WithheldTimes, true_frames
+from a2of_stream.events.maps import TILE_PX
 from a2of_stream.packets import Frame
 from a2of_stream.pipeline.frame_maker import Maker, Plan
 from a2of_stream.pipeline.recording_input import Input

@@ -45,6 +45,8 @@ class PublisherSettings(Settings):
 class Publisher(Sink):
     """Live, a subscriber that falls two pairs behind loses frames. With `lossless` the publisher waits for it."""
 
+    takes_both_streams = True
+
     def __init__(
         self, settings: PublisherSettings, *, insecure: bool = False, lossless: bool = False, burst: int = 8
     ) -> None:
