@@ -15,8 +15,8 @@ from a2of_stream.model.layers import box, luma, resize
 from a2of_stream.packets import Image
 
 CELL_PX = 16
-OVERSHOOT = 1.4  # the detail that is left is coarser than the neighbours', so equal energy would still look softer
-MOST_GAIN = 3.0
+OVERSHOOT = 1.8  # the detail that is left is coarser than the neighbours', so equal energy would still look soft
+MOST_GAIN = 0.7  # more would turn spray into speckle
 UNIT = 64  # of detail, for white: its square must fit float16
 NOISE_FLOOR = 4e-4
 

@@ -18,9 +18,11 @@ def as_latency_us(offset: Offset | None) -> int | None:
         return None
     if abs(offset.offset_us) > MOST_LATENCY_US:
         return None
-    # Events that lead their frames are less likely than an error of the measurement.
-    least_us = offset.error_us / 2 if offset.offset_us > 0 else 2 * offset.error_us
-    return offset.offset_us if abs(offset.offset_us) > max(LEAST_LATENCY_US, least_us) else 0
+    # Too much costs more than too little, and events that lead their frames are less likely than an error.
+    margin_us = offset.error_us / 4 if offset.offset_us > 0 else 2 * offset.error_us
+    if (size_us := abs(offset.offset_us) - margin_us) < LEAST_LATENCY_US:
+        return 0
+    return round(size_us) if offset.offset_us > 0 else offset.offset_us
 
 
 class Latency:
