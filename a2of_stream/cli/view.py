@@ -19,4 +19,4 @@ def run(arguments: argparse.Namespace) -> None:
     options = {name: getattr(arguments, name) for name in names}
     with contextlib.suppress(KeyboardInterrupt), open_viewer(**options) as viewer:
         print(f"Open {viewer.url} to watch {arguments.endpoint}. Ctrl-C ends the viewer.", flush=True)
-        viewer.history.record()
+        viewer.feed.record()

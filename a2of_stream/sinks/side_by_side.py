@@ -28,16 +28,18 @@ class SideBySide(Sink):
         self._sink.__exit__(*exception)
 
     def write(self, frame: Frame) -> None:
-        first = self._canvas is None
+        self.write_beside(frame.image if self._canvas is None or not frame.interpolated else None, frame)
+
+    def write_beside(self, camera: Image | None, frame: Frame) -> None:
+        """With `camera` on the left, or else what was there before."""
         if self._canvas is None:
             self._size = frame.image.shape[:2]
             self._canvas = _labelled_canvas(self._size[0], self._size[1], self._labels)
         height, width = self._size
-        image = as_rgb(fit(frame.image, height, width))
-        if first or not frame.interpolated:
-            self._canvas[-height:, :width] = image
+        if camera is not None:
+            self._canvas[-height:, :width] = as_rgb(fit(camera, height, width))
         both = self._canvas.copy()
-        both[-height:, -width:] = image
+        both[-height:, -width:] = as_rgb(fit(frame.image, height, width))
         self._sink.write(replace(frame, image=both))
 
 

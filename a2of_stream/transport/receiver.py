@@ -1,73 +1,25 @@
 """The thread behind a Subscriber. It takes the topics that were asked for, and sends only its subscriptions."""
 
-import contextlib
 import threading
 import time
 from pathlib import Path
 
 import numpy as np
 import zmq
-from zmq.utils.monitor import recv_monitor_message
 
 from a2of_stream.errors import InputError, ProductError
 from a2of_stream.geometry.camera_info import CameraInfo
-from a2of_stream.transport import keys, protocol
+from a2of_stream.transport import protocol
+from a2of_stream.transport.connection import SOCKET_MARK, Connection, Link
 from a2of_stream.transport.inbox import Inbox
 from a2of_stream.transport.protocol import CONFIDENCE, EVENTS, FLOW, IMU, STATUS, Header, MalformedMessage, Series
 from a2of_stream.transport.sensor_inbox import SensorInbox
 
 _TICK_S = 0.05
-_GIVEN_UP_S = 0.3
 _LAST_FRAMES_S = 0.5
 _OTHER_VERSION_S = 1.5  # with nothing readable for longer than a status takes, it was no stray message
-_SOCKET_MARK = 8  # the inbox holds the two pairs
 _MAX_CAPACITY = 4096
 _MAPS_AHEAD = 32  # beyond two pairs: a flow or a confidence does not wait for its frame's JPEG to be encoded
-
-
-class Connection:
-    """A SUB socket that also reconnects after an oversized or garbled message, where libzmq gives up."""
-
-    def __init__(
-        self, context: zmq.Context, endpoint: str, topics: list[bytes], server_key: Path | None, secret_key: Path | None
-    ) -> None:
-        self._endpoint = endpoint
-        self._dropped_s: float | None = None
-        self.socket = socket = context.socket(zmq.SUB)
-        socket.linger, socket.rcvhwm, socket.maxmsgsize = 0, _SOCKET_MARK, protocol.MAX_PAYLOAD_BYTES
-        socket.ipv6 = endpoint.startswith("tcp://[")
-        # Keep-alives notice a host that has lost power. ZeroMQ's own heartbeats would cut off a slow consumer.
-        socket.tcp_keepalive, socket.tcp_keepalive_idle, socket.tcp_keepalive_intvl = 1, 5, 1
-        self._monitor = socket.get_monitor_socket(
-            zmq.EVENT_CONNECTED | zmq.EVENT_CONNECT_RETRIED | zmq.EVENT_DISCONNECTED | zmq.EVENT_HANDSHAKE_FAILED_AUTH
-        )
-        try:
-            if server_key and secret_key:
-                keys.use_secret_key(socket, secret_key)
-                socket.curve_serverkey = keys.read_key(server_key, "public")
-            for topic in topics:
-                socket.subscribe(topic)
-            socket.connect(endpoint)
-        except zmq.ZMQError as error:
-            raise InputError(f"cannot subscribe to {endpoint}: {zmq.strerror(error.errno or 0)}") from error
-
-    def receive(self) -> list[zmq.Frame] | None:
-        try:
-            return self.socket.recv_multipart(zmq.NOBLOCK, copy=False)
-        except zmq.Again:
-            return None
-
-    def maintain(self) -> None:
-        while self._monitor.poll(0):
-            event = recv_monitor_message(self._monitor)["event"]
-            if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
-                raise InputError(f"{self._endpoint} refused this key: it is not among the allowed clients")
-            self._dropped_s = time.monotonic() if event == zmq.EVENT_DISCONNECTED else None
-        if self._dropped_s and time.monotonic() - self._dropped_s > _GIVEN_UP_S and not self.socket.poll(0):
-            self._dropped_s = None
-            with contextlib.suppress(zmq.ZMQError):
-                self.socket.disconnect(self._endpoint)
-            self.socket.connect(self._endpoint)
 
 
 class Receiver:
@@ -109,6 +61,10 @@ class Receiver:
         self._thread = threading.Thread(target=self._run, name="a2of-subscriber", daemon=True)
         self._thread.start()
 
+    @property
+    def link(self) -> Link:
+        return self._statuses.link
+
     def close(self) -> None:
         self._stop.set()
         self._inbox.end(EOFError("the subscriber is closed"), discard=True)
@@ -144,6 +100,7 @@ class Receiver:
             ready = dict(poller.poll(round(_TICK_S * 1000))) if idle else {}
             ticked = now_s - ticked_s > _TICK_S
             if (ticked or self._statuses.socket in ready) and (parts := self._statuses.receive()):
+                self._statuses.maintain()  # so that `link` is never newer than a status that came over it
                 self._read(parts, in_order=False)
                 busy_s = now_s
             if ticked:
@@ -227,7 +184,7 @@ class Receiver:
                 "set `mode: predict` or `mode: both` there, or subscribe without predicted=True"
             )
         if isinstance(burst := status.get("burst"), int):
-            self._inbox.capacity = min(max(2 * burst, _SOCKET_MARK), _MAX_CAPACITY)
+            self._inbox.capacity = min(max(2 * burst, SOCKET_MARK), _MAX_CAPACITY)
         self._inbox.live = not status.get("lossless")
         if status.get("final") is not True:
             return False

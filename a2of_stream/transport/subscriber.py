@@ -13,6 +13,7 @@ from a2of_stream.errors import InputError
 from a2of_stream.geometry.camera_info import CameraInfo
 from a2of_stream.packets import Events, ImuSamples
 from a2of_stream.transport import protocol
+from a2of_stream.transport.connection import Link
 from a2of_stream.transport.endpoints import DEFAULT_ENDPOINT, check_endpoint
 from a2of_stream.transport.inbox import Inbox
 from a2of_stream.transport.protocol import ReceivedFrame
@@ -80,6 +81,11 @@ class Subscriber:
     def status(self) -> dict[str, Any] | None:
         """The publisher's newest status."""
         return self._receiver.status
+
+    @property
+    def link(self) -> Link:
+        """Whether the publisher is `connected` or `absent`, or has `rejected` the handshake."""
+        return self._receiver.link
 
     @property
     def camera_info(self) -> CameraInfo | None:

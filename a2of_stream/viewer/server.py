@@ -10,6 +10,7 @@ import socketserver
 import tempfile
 import threading
 from collections.abc import Iterator
+from functools import partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
@@ -17,9 +18,13 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from a2of_stream.errors import InputError, ProductError
-from a2of_stream.transport.endpoints import is_loopback
+from a2of_stream.transport.endpoints import check_endpoint, is_loopback
 from a2of_stream.transport.subscriber import Subscriber
-from a2of_stream.viewer.history import History, Moment, save_clip
+from a2of_stream.viewer.clips import Clips, describe_clip, save_clip
+from a2of_stream.viewer.feed import Feed
+from a2of_stream.viewer.health import Health
+from a2of_stream.viewer.history import History, Timelines
+from a2of_stream.viewer.moments import Moment, lead_of, live_moment, moment_of, pack_moment
 
 MAX_SECONDS = 60
 _PAGE = Path(__file__).with_name("page")
@@ -40,8 +45,9 @@ class Viewer(socketserver.ThreadingTCPServer):
     daemon_threads = allow_reuse_address = True
     request_queue_size = 64
 
-    def __init__(self, history: History, host: str, port: int, secret: bool) -> None:
-        self.history, self.host = history, host
+    def __init__(self, feed: Feed, host: str, port: int, secret: bool) -> None:
+        self.feed, self.host = feed, host
+        self.clips = Clips()
         self.root = f"/{secrets.token_urlsafe(16)}/" if secret else "/"
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), _Request)
@@ -67,16 +73,18 @@ def open_viewer(
     server_key: Path | None = None,
     secret_key: Path | None = None,
 ) -> Iterator[Viewer]:
-    """Serves the page until the block is left. `viewer.history.record()` feeds it."""
+    """Serves the page until the block is left. `viewer.feed.record()` feeds it."""
     if not (is_loopback(host) or insecure):
         raise InputError(f"--host {host} would show the camera to the network: use an SSH tunnel, or pass --insecure")
     if not 0 < seconds <= MAX_SECONDS:
         raise InputError(f"--seconds must be above 0 and at most {MAX_SECONDS}")
     keys: dict[str, Any] = {"server_key": server_key, "secret_key": secret_key}
-    with Subscriber(endpoint, pace=True, follow=True, jpeg=True, decode=False, **keys) as subscriber:
+    subscribe = partial(Subscriber, endpoint, follow=True, jpeg=True, decode=False, **keys)
+    health = Health(check_endpoint(endpoint), has_keys=secret_key is not None)
+    with contextlib.closing(Feed(subscribe, History(seconds), health)) as feed:
         try:
             # A stream that needs keys must not be open to the machine's other users through its viewer.
-            viewer = Viewer(History(subscriber, seconds), host.strip("[]"), port, secret=secret_key is not None)
+            viewer = Viewer(feed, host.strip("[]"), port, secret=secret_key is not None)
         except (OSError, OverflowError) as error:
             reason = getattr(error, "strerror", None) or "ports end at 65535"
             raise InputError(f"cannot serve on {host}:{port}: {reason}; choose another --port or --host") from error
@@ -133,46 +141,43 @@ class _Request(BaseHTTPRequestHandler):
         )
 
     def _answer(self, route: str, query: dict[str, str]) -> None:
-        history = self.server.history
+        feed, clips = self.server.feed, self.server.clips
+        panes = query.get("panes", "stream").split(",")
         match self.command, route.split("/"):
             case "GET", ["status"]:
-                if "flow" in query:
-                    history.ask_for_flow()
-                self._send_json(history.summary())
+                feed.ask_for(panes)
+                has_clip = clips.use(query.get("clip", "")) is not None
+                self._send_json(feed.health.summary() | {"has_clip": has_clip})
             case "GET", ["live"]:
-                self._send_moment(history.newest(int(query.get("shown", 0)), timeout_s=1))
+                feed.ask_for(panes)
+                self._send_moment(*live_moment(feed.history, panes, int(query.get("shown", 0)), timeout_s=1))
             case "POST", ["clips"]:
-                name, clip = history.freeze()
-                times_us = [moment.t_us - clip[0].t_us for moment in clip]
-                captured = [index for index, moment in enumerate(clip) if not moment.interpolated]
-                self._send_json({"name": name, "times_us": times_us, "captured": captured})
+                clip = feed.history.snapshot()
+                self._send_json({"name": clips.keep(clip), "leads": describe_clip(clip)})
+            case "POST", ["clips", name, "release"]:
+                clips.release(name)
+                self._send_json(None)
             case "GET", ["clips", name, "video"]:
-                self._send_video(history.clip(name), float(query.get("slowdown", 1)), "side_by_side" in query)
+                self._send_video(self._clip(name), panes, float(query.get("slowdown", 1)))
             case "GET", ["clips", name, index]:
-                self._send_moment(history.clip(name)[int(index)])
+                clip = self._clip(name)
+                self._send_moment(int(index), moment_of(clip, panes, clip[lead_of(panes)][int(index)]))
             case _:
                 path = _PAGE_FILES[route]
                 self._send(f"{_TYPES[path.suffix]}; charset=utf-8", path.read_bytes())
 
-    def _send_moment(self, moment: Moment | None) -> None:
-        """A line of JSON, and then the three JPEGs whose sizes it gives."""
-        if moment is None:
-            return self._send("application/octet-stream", b"")
-        pictures = [moment.jpeg, moment.captured_jpeg, moment.flow_jpeg]
-        facts = {
-            "number": moment.number,
-            "interpolated": moment.interpolated,
-            "degraded": moment.degraded,
-            "held_us": moment.t_us - moment.captured_t_us,
-            "flow_scale_px": moment.flow_scale_px,
-            "sizes": [len(picture) for picture in pictures],
-        }
-        return self._send("application/octet-stream", b"".join([json.dumps(facts).encode(), b"\n", *pictures]))
+    def _clip(self, name: str) -> Timelines:
+        if (clip := self.server.clips.use(name)) is None:
+            raise KeyError(name)
+        return clip
 
-    def _send_video(self, clip: list[Moment], slowdown: float, side_by_side: bool) -> None:
+    def _send_moment(self, number: int, moment: Moment) -> None:
+        self._send("application/octet-stream", pack_moment(number, moment))
+
+    def _send_video(self, clip: Timelines, panes: list[str], slowdown: float) -> None:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "clip.mp4"
-            save_clip(clip, path, slowdown, side_by_side)
+            save_clip(clip, lead_of(panes), path, slowdown, with_camera="camera" in panes)
             self._begin("video/mp4", path.stat().st_size)
             with path.open("rb") as file:
                 shutil.copyfileobj(file, self.wfile)

@@ -64,7 +64,7 @@ def test_a_pipeline_with_keys_a_video_a_client_and_a_viewer(local, start, tmp_pa
     ]
     with_keys, without = (viewer.stdout.readline().split()[1] for viewer in viewers)
     fetch = build_opener(ProxyHandler({})).open
-    assert b"\xff\xd8" in until(lambda: fetch(with_keys + "live").read(), timeout_s=120)
+    until(lambda: b"\xff\xd8" in fetch(with_keys + "live").read(), timeout_s=120)
     assert b"simulated camera" in until(lambda: b"sources" in (status := fetch(with_keys + "status").read()) and status)
     assert b'"statuses": []' in fetch(without + "status").read()
     pipeline.send_signal(signal.SIGINT)

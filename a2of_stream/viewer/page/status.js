@@ -22,38 +22,64 @@ function sourceFact([role, source]) {
   return [words(role), [source?.name, ...notes].filter(Boolean).join(" · "), unwell && "red"];
 }
 
-export function showStatus({ endpoint, statuses, lost }) {
-  const all = statuses.filter((status, i) => !status.final || i === statuses.length - 1);
-  const now = all.at(-1) ?? {};
-  const ages = all.map((status) => (now.sent_unix_us - status.sent_unix_us) / 1e6);
-  const column = (group, name) => all.map((status) => status[group]?.[name] ?? NaN);
-
-  byId("endpoint").textContent = endpoint;
-  list("facts", [...entries(now.sources).map(sourceFact), ...(now.backend ? [["engine", now.backend]] : [])]);
-
-  byId("rate").textContent = short(now.rates?.sent_fps);
-  plot(byId("rate-plot"), ages, { teal: column("rates", "sent_fps"), amber: column("rates", "captured_fps") });
+function showRates(rates, methods, mode) {
+  const [sent, wanted] = mode === "predict" ? ["predicted_fps", "wanted_predicted_fps"] : ["sent_fps", "wanted_fps"];
+  const ifTold = (label, value, colour) => (value > 0 ? [[label, short(value), colour]] : []);
+  const shares = entries(methods).filter(([method, share]) => method !== "captured" && share > 0);
+  byId("rate").textContent = short(rates?.[sent]);
   list("rate-parts", [
-    ["sent", short(now.rates?.sent_fps), "teal"],
-    ["captured", short(now.rates?.captured_fps), "amber"],
-    ["events/s", short(now.rates?.events_per_s)],
+    ...ifTold("asked for", rates?.[wanted]),
+    ...(mode === "predict" ? [] : [["sent", short(rates?.sent_fps), "teal"]]),
+    ...(mode === "predict" || mode === "both" ? [["predicted", short(rates?.predicted_fps), "green"]] : []),
+    ["captured", short(rates?.captured_fps), "amber"],
+    ["events/s", short(rates?.events_per_s)],
+    ...shares.map(([method, share]) => [`by ${method}`, `${Math.round(100 * share)}%`]),
   ]);
+}
 
-  const colours = { total: "violet", interval: "amber" };
-  const delays = entries(now.delays_ms).map(([stage, ms]) => [words(stage), short(ms), colours[stage]]);
+function showLatencies({ delays_ms: stages, event_latency_ms: sensor }, mode) {
+  const colours = { total: "violet", interval: "amber", prediction: "green" };
+  const told = entries(stages).filter(([stage, ms]) => stage !== "prediction" || ms > 0);
+  const parts = told.map(([stage, ms]) => [words(stage), short(ms), colours[stage]]);
+  if (Number.isFinite(sensor)) parts.push(["event sensor", short(sensor)]);
   // Any interpolator waits one input interval for the second frame. The total is what this pipeline adds to that.
-  const waits = [now.delays_ms?.interval, now.delays_ms?.total].filter(Number.isFinite);
-  byId("delay").textContent = waits.map(short).join(" + ") || "–";
-  plot(byId("delay-plot"), ages, { violet: column("delays_ms", "total"), amber: column("delays_ms", "interval") });
-  list("delay-parts", [...delays.filter((part) => part[2]), ...delays.filter((part) => !part[2])]);
+  const waits = mode === "predict" ? [stages?.prediction] : [stages?.interval, stages?.total];
+  byId("delay").textContent = waits.filter(Number.isFinite).map(short).join(" + ") || "–";
+  list("delay-parts", [...parts.filter((part) => part[2]), ...parts.filter((part) => !part[2])]);
+}
+
+// Of a stream that does not flow, the plots and the totals stay, and no number is given as current.
+export function showStatus({ statuses, lost }, flowing) {
+  const all = statuses.filter((status, i) => !status.final || i === statuses.length - 1);
+  const last = all.at(-1) ?? {};
+  const now = flowing ? last : {};
+  const ages = all.map((status) => (last.sent_unix_us - status.sent_unix_us) / 1e6);
+  const column = (group, name) => all.map((status) => status[group]?.[name] ?? NaN);
+  const ifPredicting = (...key) => (last.mode === "predict" || last.mode === "both" ? { green: column(...key) } : {});
+
+  list("facts", [...entries(last.sources).map(sourceFact), ...(last.backend ? [["engine", last.backend]] : [])]);
+
+  showRates(now.rates, now.methods, last.mode);
+  plot(byId("rate-plot"), ages, {
+    teal: column("rates", "sent_fps"),
+    amber: column("rates", "captured_fps"),
+    ...ifPredicting("rates", "predicted_fps"),
+  });
+
+  showLatencies(now, last.mode);
+  plot(byId("delay-plot"), ages, {
+    violet: column("delays_ms", "total"),
+    amber: column("delays_ms", "interval"),
+    ...ifPredicting("delays_ms", "prediction"),
+  });
 
   const totals = all.map(totalLosses);
   const perSecond = totals.map((total, i) => (total - totals[i - 1]) / Math.max(0.5, ages[i - 1] - ages[i]));
-  const causes = [...entries(now.losses), ["missed by this viewer", lost]].filter(([, count]) => count > 0);
+  const causes = [...entries(last.losses), ["missed by this viewer", lost]].filter(([, count]) => count > 0);
   byId("losses").textContent = short(totals.at(-1));
   plot(byId("loss-plot"), ages, { red: perSecond });
   list("loss-parts", [
-    ["per second", short(perSecond.at(-1)), "red"],
+    ["per second", short(flowing ? perSecond.at(-1) : NaN), "red"],
     ...causes.map(([cause, count]) => [words(cause), short(count)]),
   ]);
 }
