@@ -1,4 +1,4 @@
-"""From event counts to intensity: log(I + dark) rises by one step for an ON event, and falls by one for an OFF event."""
+"""From event counts to intensity: log(I + dark) rises by one step for an ON event, and falls for an OFF event."""
 
 import torch
 from torch import Tensor

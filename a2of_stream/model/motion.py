@@ -28,6 +28,12 @@ def _length(flow: Tensor) -> Tensor:
     return flow.abs().sum(1, True)
 
 
+def dilated(flow: Tensor, side: int) -> Tensor:
+    """Each cell takes the flow nearby that stands out most. A coarse flow fades towards a small object's edges."""
+    weight = (_length(flow - flow.mean((2, 3), True)) + 0.3).square().square()
+    return box(flow * weight, side) / box(weight, side)
+
+
 def splat_sources(f01: Tensor, f10: Tensor, stride: int) -> Tensor:
     """(B, 6, h, w) for `splat`: the forward motion of each coarse cell of each frame, and its weight.
 

@@ -15,6 +15,7 @@ from a2of_stream.model.network import A2OF
 from a2of_stream.model.registry import DEFAULT_NETWORK, NETWORKS, SHIPPED_PREDICTOR, SHIPPED_WEIGHTS, check_network_name
 
 FORMAT_VERSION = "1"
+OPTIONAL_HEADS = ("chroma_out.", "error_out.")  # a file may lack them: at zero they change no frame
 
 
 def build_network(architecture: Architecture) -> A2OF:
@@ -71,9 +72,8 @@ def load_network(path: Path = SHIPPED_WEIGHTS) -> A2OF:
 
 
 def load_state(network: A2OF, tensors: dict[str, Tensor]) -> None:
-    """Heads that the weights lack start at zero, where they change no frame."""
-    later_heads = {key: x for key, x in network.state_dict().items() if key.startswith(("chroma_out.", "error_out."))}
-    network.load_state_dict({key: torch.zeros_like(x) for key, x in later_heads.items()} | tensors)
+    zeros = {key: torch.zeros_like(x) for key, x in network.state_dict().items() if key.startswith(OPTIONAL_HEADS)}
+    network.load_state_dict(zeros | tensors)
 
 
 def save_network(network: A2OF, path: Path) -> None:

@@ -19,7 +19,7 @@ from a2of_stream.recordings import open_recording
 from a2of_stream.training.augment import Batch, augment
 from a2of_stream.training.examples import Examples
 from a2of_stream.training.footage import Reservoir, keep_at_random, recorded_examples
-from a2of_stream.training.prediction import prediction_batch
+from a2of_stream.training.prediction import prediction_batch, scene_weights
 from a2of_stream.training.recipe import Recipe
 from a2of_stream.training.recorded_pairs import TruePair, visit_pairs
 from a2of_stream.training.scenes import Scenes
@@ -34,8 +34,8 @@ VALIDATION_SEED = 10**9  # beyond the number of any training scene
 Draw = Callable[[int, int], list[Examples]]  # from a count and a seed
 
 
-def draw_from(pool: list[Examples], count: int, seed: int) -> list[Examples]:
-    return random.Random(seed).choices(pool, k=count)
+def draw_from(pool: list[Examples], count: int, seed: int, weights: list[float] | None = None) -> list[Examples]:
+    return random.Random(seed).choices(pool, weights, k=count)
 
 
 def _render(scenes: Scenes, count: int, seed: int) -> list[Examples]:
@@ -68,7 +68,8 @@ class Data:
             self._draws["scenes"] = functools.partial(_render, train)
             if recipe.data.scenes:
                 pool = list(self._stored_scenes(train, recipe.data.scenes, rank, processes))
-                self._draws["scenes"] = functools.partial(draw_from, pool)
+                weights = scene_weights(pool) if recipe.architecture.predicts else None
+                self._draws["scenes"] = functools.partial(draw_from, pool, weights=weights)
             elif recipe.data.reuse > 1:
                 self._scene_block = functools.lru_cache(POOL_BLOCKS + 1)(
                     lambda count, number: _render(train, count, abs(hash((recipe.seed, rank, number))) >> 4)
@@ -97,7 +98,8 @@ class Data:
 
     def _stored_video(self, path: Path) -> list[tuple[int, Examples]]:
         data, recording = self._recipe.data, open_recording(path, frame_rate=1000)
-        settings = path.name, path.stat().st_size, data.skip, data.size_px, data.most_pairs
+        size = sum(file.stat().st_size for file in (path.rglob("*") if path.is_dir() else [path]))
+        settings = path.name, size, data.skip, data.size_px, data.most_pairs
         stored = self._cache_folder("video", settings) / "examples.safetensors"
         if not stored.exists():
             share = 2 * data.most_pairs / (recording.frame_count or 1)  # about half are left out as still
@@ -135,10 +137,10 @@ class Data:
         data = self._recipe.data
         kept = self._stored_video(path) if simulate else self._recorded(path)
         numbers = sorted({n for n, _ in kept})
-        if len(numbers) < 2:
+        first_held = numbers[-max(1, len(numbers) // 10)] if numbers else 0
+        overlap = data.skip if simulate else 0  # a video's pairs share frames
+        if not (training := [x for n, x in kept if n < first_held - overlap]):
             raise InputError(
                 f"{path} is too short, or too still: two pairs at skip {data.skip} take {2 * data.skip + 3} frames"
             )
-        overlap = data.skip if simulate else 0  # a video's pairs share frames
-        first_held = numbers[-max(1, len(numbers) // 10)]
-        return [x for n, x in kept if n < first_held - overlap], [x for n, x in kept if n >= first_held]
+        return training, [x for n, x in kept if n >= first_held]

@@ -15,13 +15,14 @@ from a2of_stream.training.chance import Chance
 from a2of_stream.training.examples import Examples
 
 USUAL_TAU = (0.2, 1.2)
-MOST_TAU = 6.0
 MOST_MISSING = 0.45  # of the time since the last frame, the share whose events a late sensor has not yet sent
-SHORT_TAU = 0.12  # so soon after a frame, all may be missing
-STREAM_START_SHARE = 0.06  # of the examples: one frame, and no pair
-STILL_SHARE = 0.04  # nothing but noise
+SHORT_TAU = 0.2  # so soon after a frame, all may be missing
+STREAM_START_SHARE = 0.05  # of the examples: one frame, and no pair
+FROM_REST_SHARE = 0.04  # nothing moved in the pair
+STILL_SHARE = 0.04  # nor since
 NOISE_PAIRS = (0.5, 30.0)  # how long it has added up. `tau` does not show it, or a large one would mean a still scene.
 ZOOMED_SHARE, ZOOM = 0.3, (1.3, 2.0)  # a part of a pair holds less motion than a camera's whole interval
+STEADY_SHARE = 0.65  # of the draws of scenes go by how steadily things move in them
 UNCHANGED_LEVELS = 0.7
 
 
@@ -33,14 +34,27 @@ class Cut(NamedTuple):
     now: float
 
 
+def scene_weights(scenes: Sequence[Examples]) -> list[float]:
+    """How often to draw each. Real things have inertia, while most rendered paths swerve, to make use of events."""
+    scores = torch.stack([_steady_motion(scene) for scene in scenes]) ** 2 + 1e-6
+    return (STEADY_SHARE * scores / scores.mean() + (1 - STEADY_SHARE)).tolist()
+
+
+def _steady_motion(scene: Examples) -> Tensor:
+    """The root of the speed, less its change, as a mean over what moves."""
+    tau, (to_start, to_end) = scene.tau[0, 1], scene.flows[0, 2, :, ::4, ::4].float().chunk(2)
+    earlier, later = -to_start / tau, to_end / (1 - tau)
+    speed, change = (earlier + later).norm(dim=0) / 2, (later - earlier).norm(dim=0)
+    return (speed - 4 * change).clamp(0, 25).sqrt().mean() / ((speed > 1).float().mean() + 0.05)
+
+
 def _cut_weight(cut: Cut) -> float:
     """Long spans are preferred, since they hold the large motion."""
     span = cut.now - cut.last
     tau, missing = span / cut.last, (cut.now - cut.events_end) / span
     if missing > MOST_MISSING and tau > SHORT_TAU:
         return 0.0
-    usual = min(tau / USUAL_TAU[0], 1, (USUAL_TAU[1] / tau) ** 2) if tau <= MOST_TAU else 1e-6
-    return usual * cut.now * span
+    return min(tau / USUAL_TAU[0], 1, (USUAL_TAU[1] / tau) ** 2) * cut.now * span
 
 
 def _choose_cut(times: Sequence[float], rng: random.Random) -> Cut:
@@ -51,7 +65,7 @@ def _choose_cut(times: Sequence[float], rng: random.Random) -> Cut:
 def _between(earlier: Tensor, later: Tensor, start: float, end: float) -> Tensor:
     """The stored event tensor of (start, end], from those up to two moments of it."""
     counts = (later[:2] - earlier[:2]).relu()
-    times = ((later[2:] - 255 * start) / (end - start)).clamp(1, 255)
+    times = ((later[2:] - 255 * start) / (end - start or 1)).clamp(1, 255)
     return torch.cat([counts, times * (counts > 0)])
 
 
@@ -68,16 +82,14 @@ def _flow_to_last(example: Examples, cut: Cut, at_last: Tensor) -> tuple[Tensor,
 
 
 def as_prediction(example: Examples, seed: int) -> Examples:
-    """From one pair, an example in the terms of `model.predictor`. Its flow from 0 to 1 is only the reverse negated."""
+    """From one pair, an example in the terms of `model.predictor`. Of its pair's flows, only 1→0 is exact."""
     rng, times = random.Random(seed), [*example.tau[0].tolist(), 1.0]
     cut = _choose_cut(sorted(set(times)), rng)
-    frame_slots, event_slots = (
-        dict(zip(times, [*range(2, len(times) + 1), 1])),
-        dict(zip(times, [*range(1, len(times)), 0])),
-    )
+    frame_slots = {t: 2 + k for k, t in enumerate(times)} | {1.0: 1}
+    event_slots = {t: slot - 1 for t, slot in frame_slots.items()}  # and those of the flows
     up_to_last, up_to_end = (example.events[0, event_slots[t]].float() for t in (cut.last, cut.events_end))
     whole = _between(torch.zeros_like(up_to_last), up_to_last, 0, cut.last)
-    before = _between(up_to_last, up_to_end, cut.last, cut.now)
+    before = _between(up_to_last, up_to_end, cut.last, cut.events_end)
     at_last = example.flows[:, event_slots[cut.last]].float()
     flows = [-at_last[:, :2], at_last[:, :2], *_flow_to_last(example, cut, at_last)]
     return example._replace(
@@ -105,7 +117,7 @@ def prediction_batch(examples: Sequence[Examples], size_px: int, seed: int) -> B
     examples = [_zoomed(x, size_px, rng) if rng.random() < ZOOMED_SHARE and x.clean else x for x in examples]
     batch = random_crops(examples, size_px, seed)
     chance = Chance(len(examples), rng.getrandbits(60), batch.tau.device)
-    batch = _with_noise_events(batch, chance)
+    batch = _with_still_scenes(batch, chance)
     # Where nothing changes, the answer is the last frame, grain and all: the engine copies it beside such places.
     unchanged = box((batch.target - batch.i1).abs().amax(1, True), 5) < UNCHANGED_LEVELS / 255
     batch = degrade(batch, seed)
@@ -118,23 +130,22 @@ def prediction_batch(examples: Sequence[Examples], size_px: int, seed: int) -> B
     )
 
 
-def _with_noise_events(batch: Batch, chance: Chance) -> Batch:
-    """Some scenes are stopped and get noise alone, for a long time. Noise adds up while frames are lost."""
+def _with_still_scenes(batch: Batch, chance: Chance) -> Batch:
+    """Some pairs are stopped and get noise events alone, and some of those stay still."""
     each, size = (1, 1, 1), batch.whole.shape[2:]
     still = chance.flag(STILL_SHARE, *each)
-    rate = still * chance.spread(0.002, 0.2, *each) * chance.spread(0.2, 2, 2, 1, 1)
-    rate = rate * (chance.noise(1, *size) * 0.8).exp()
+    rested = chance.flag(FROM_REST_SHARE, *each).maximum(still)
+    rate = chance.spread(0.002, 0.2, *each) * chance.spread(0.2, 2, 2, 1, 1) * (chance.noise(1, *size) * 0.8).exp()
 
-    def noise(duration: Tensor | float) -> Tensor:
-        counts = (rate * duration + torch.special.ndtr(chance.noise(2, *size))).floor()
+    def noise(pairs: Tensor) -> Tensor:
+        counts = (rate * pairs + torch.special.ndtr(chance.noise(2, *size))).floor()
         return torch.cat([counts, torch.special.ndtr(chance.noise(2, *size)) * counts.clamp(max=1)], 1)
 
-    moving = 1 - still
     return batch._replace(
-        i0=torch.lerp(batch.i0, batch.i1, still),
+        i0=torch.lerp(batch.i0, batch.i1, rested),
         target=torch.lerp(batch.target, batch.i1, still),
-        whole=batch.whole * moving + noise(1),
-        before=batch.before * moving + noise(chance.spread(*NOISE_PAIRS, *each)),
-        pair_flow=batch.pair_flow * moving,
-        tau_flow=batch.tau_flow * moving,
+        whole=batch.whole * (1 - rested) + noise(rested),
+        before=batch.before * (1 - still) + noise(still * chance.spread(*NOISE_PAIRS, *each)),
+        pair_flow=batch.pair_flow * (1 - rested),
+        tau_flow=batch.tau_flow * (1 - still),
     )

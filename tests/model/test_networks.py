@@ -37,7 +37,7 @@ def inputs(graphs):
         4, 1, 1
     )
     before = torch.cat([(whole / 2).floor(), whole])
-    return (frame0, frame0.roll(2, 1), whole), (whole, before, torch.tensor([0.25, 0.7]).view(2, 1, 1, 1))
+    return (frame0, frame0.roll(2, 1), whole), (whole, before, torch.tensor([[0.25, 0], [0.7, 1]]).view(2, 2, 1, 1))
 
 
 def run(graphs):
@@ -107,4 +107,17 @@ def test_weights_of_the_larger_sizes_open_whole(fusion, down, out, tmp_path):
 def test_a_foreign_file_is_refused(metadata, message, tmp_path):
     save_file(load_file(SHIPPED_WEIGHTS), tmp_path / "w", metadata)
     with pytest.raises(InputError, match=message):
+        load_network(tmp_path / "w")
+
+
+def test_weights_without_the_colour_and_error_heads_open_with_them_at_zero(tmp_path):
+    shipped, heads = load_network(), ("chroma_out.", "error_out.")
+    metadata = {"format_version": "1", "architecture": shipped.architecture.model_dump_json()}
+    tensors = {name: x for name, x in shipped.state_dict().items() if not name.startswith(heads)}
+    save_file(tensors, tmp_path / "w", metadata)
+    loaded = load_network(tmp_path / "w").state_dict()
+    assert all(torch.equal(x, tensors.get(name, x * 0)) for name, x in loaded.items()) and len(loaded) > len(tensors)
+    del tensors["refine_out.0.bias"]
+    save_file(tensors, tmp_path / "w", metadata)
+    with pytest.raises(InputError, match="do not fit"):
         load_network(tmp_path / "w")
