@@ -18,6 +18,7 @@ from a2of_stream.training.data import draw_from
 from a2of_stream.training.examples import Examples
 from a2of_stream.training.footage import Reservoir, recorded_examples
 from a2of_stream.training.learner import Learner
+from a2of_stream.training.prediction import prediction_batch
 from a2of_stream.training.recipe import LossWeights, Stage
 from a2of_stream.training.recorded_pairs import TruePair, visit_pairs
 from a2of_stream.training.validation import validate
@@ -27,7 +28,8 @@ HELD_SHARE = 0.25  # of the pairs, at the recording's end
 MOST_TRAINING_CROPS = 2000
 MOST_HELD_PAIRS = 16
 LEAST_GAIN_DB = 0.02
-LOSSES = LossWeights(log_error=1, consistency=0.5)
+INTERPOLATOR_LOSSES = LossWeights(log_error=1, consistency=0.5, confidence=0.05)
+PREDICTOR_LOSSES = LossWeights(log_error=1, confidence=0.05)
 log = logging.getLogger(__name__)
 
 
@@ -40,7 +42,7 @@ class Outcome(NamedTuple):
 
 def _split(recording: Recording, settings: Processing, skip: int) -> tuple[list[Examples], list[Examples], int]:
     """Squares from the start, whole frames from the end, and the side of the squares."""
-    source = prepare_withheld(recording, settings, skip)
+    source = prepare_withheld(recording, settings.model_copy(update={"mode": "interpolate"}), skip)
     frame_format = source.geometry.output_format
     crop_px = min(CROP_PX, *(side // 32 * 32 for side in frame_format[:2]))
     if not crop_px:
@@ -70,10 +72,11 @@ def adapt(network: A2OF, recording: Recording, settings: Processing, skip: int, 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     adapted = copy.deepcopy(network).to(device)
     before_db = validate(adapted, held, every_target=True).scores["psnr_db"]
-    stage = Stage(steps=steps, batch=6, crop_px=crop_px, rate=rate, losses=LOSSES)
+    make_batch, losses = (prediction_batch, PREDICTOR_LOSSES) if network.predicts else (augment, INTERPOLATOR_LOSSES)
+    stage = Stage(steps=steps, batch=6, crop_px=crop_px, rate=rate, losses=losses)
     learner = Learner(adapted, stage)
     for step in trange(steps, leave=False, disable=None):
-        learner.step(augment([x.to(device) for x in draw_from(training, stage.batch, step)], crop_px, step), step)
+        learner.step(make_batch([x.to(device) for x in draw_from(training, stage.batch, step)], crop_px, step), step)
     after_db = validate(adapted, held, every_target=True).scores["psnr_db"]
     won = after_db >= before_db + LEAST_GAIN_DB
     return Outcome(adapted.cpu() if won else network, before_db, after_db, won)

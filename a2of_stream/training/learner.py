@@ -83,7 +83,7 @@ class Learner:
 
     def restore(self, state: dict[str, Any]) -> None:
         for (optimiser, _), stored in zip(self.optimisers, state["optimisers"], strict=True):
-            # Heads that the checkpoint lacks come last, and start with no state.
+            # A checkpoint may lack `weights.OPTIONAL_HEADS`. They come last, and start with no state.
             stored["param_groups"][0]["params"] = optimiser.state_dict()["param_groups"][0]["params"]
             optimiser.load_state_dict(stored)
         if state["scaler"]:

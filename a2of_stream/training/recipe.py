@@ -12,6 +12,7 @@ from a2of_stream.model.architecture import Architecture
 Weight = Annotated[float, Field(ge=0)]
 Side = Annotated[int, Field(ge=32, le=2048, multiple_of=32)]
 Count = Annotated[int, Field(ge=1, le=10**9)]
+INTERPOLATION_LOSSES = ("consistency", "warping", "pair_flow")  # which mean nothing to a predictor
 WARM_UP_STEPS, WARM_UP_SHARE = 50, 0.1  # whichever ends first
 
 
@@ -83,14 +84,14 @@ class Footage(Settings):
 class Recipe(Settings):
     output: SettingsPath
     architecture: Architecture = Architecture()
-    start_from: Literal["shipped"] | SettingsPath | None = None
+    start_from: Literal["shipped"] | SettingsPath | None = None  # of an interpolator, a predictor takes only PWC-Net
     data: Footage
     stages: dict[str, Stage] = Field(min_length=1)
     seed: int = Field(default=0, ge=0, le=2**20)
     precision: Literal["auto", "bfloat16", "float16", "float32"] = "auto"
     compile: bool = False
     perceptual_weights: SettingsPath | None = None  # of resnet18.a1_in1k, for a host with no network
-    cache: SettingsPath | None = None  # for rendered scenes; `output` unless given
+    cache: SettingsPath | None = None  # for rendered scenes and simulated events; `output` unless given
     checkpoint_steps: Count = 200
     validation_steps: Count = 1000
     validation_pairs: Count = 48
@@ -99,7 +100,12 @@ class Recipe(Settings):
     def _fits_together(self) -> "Recipe":
         if not (self.data.photos or self.data.videos or self.data.recordings):
             raise ValueError("there is nothing to train on: set data.photos, data.videos or data.recordings")
+        if self.architecture.predicts and not self.start_from:
+            raise ValueError("a predictor takes its PWC-Net from other weights, so set start_from")
         for name, stage in self.stages.items():
+            for loss in INTERPOLATION_LOSSES:
+                if self.architecture.predicts and getattr(stage.losses, loss):
+                    raise ValueError(f"stages.{name}.losses.{loss} does not apply to a predictor")
             if stage.crop_px > self.data.size_px:
                 raise ValueError(f"stages.{name}.crop_px is larger than data.size_px")
             if stage.losses.pair_flow and not self.architecture.has_pwc:

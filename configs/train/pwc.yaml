@@ -1,4 +1,4 @@
-# PWC-Net at its published size, on true flow alone. Add a stage like that of realtime.yaml to interpolate with it.
+# PWC-Net at its published size, on true flow alone. Add a stage like those of realtime.yaml to interpolate with it.
 output: runs/pwc
 architecture:
   pwc: published

@@ -15,4 +15,4 @@ stages:
     batch: 25
     crop_px: 256
     rate: 0.0015
-    losses: {log_error: 1, tau_flow: 0.1, pair_flow: 0.1}
+    losses: {log_error: 1, tau_flow: 0.1, pair_flow: 0.1, confidence: 0.05}

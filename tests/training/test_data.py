@@ -8,24 +8,32 @@ import torch
 from a2of_stream.common.settings import validate
 from a2of_stream.errors import InputError
 from a2of_stream.model.layers import halve, luma, warp
-from a2of_stream.training.augment import _squares, _turned, augment, unpack
+from a2of_stream.packets import Frame
+from a2of_stream.training.augment import _turned, augment, degrade, squares, unpack
 from a2of_stream.training.chance import Chance
 from a2of_stream.training.data import Data
 from a2of_stream.training.footage import keep_at_random
 from a2of_stream.training.recipe import Recipe
-from a2of_stream.training.scenes import Scenes
-from a2of_stream.training.textures import pictures_in
+from a2of_stream.training.video import video_examples
 
 
-@pytest.fixture(scope="module")
-def scenes(photos):
-    return Scenes(pictures_in(photos), 96, (5, 8))(6, 1)
+@pytest.fixture
+def data(tmp_path):
+    def load(**footage):
+        stages = {"only": {"steps": 1, "crop_px": 32, "losses": {"reconstruction": 1}}}
+        values = {"output": tmp_path / "run", "data": {"size_px": 64, "skip": 3, **footage}, "stages": stages}
+        return Data(validate(Recipe, values | {"validation_pairs": 2}, None), torch.device("cpu"))
+
+    return load
 
 
-def data(**footage):
-    stage = {"steps": 1, "crop_px": 32, "losses": {"reconstruction": 1}}
-    values = {"output": "unused", "data": {"size_px": 64, "skip": 3, **footage}, "stages": {"only": stage}}
-    return Data(validate(Recipe, values, None), torch.device("cpu"))
+@pytest.fixture
+def pan(photos, tmp_path):
+    photo, folder = cv2.imread(str(photos / "0.png")), tmp_path / "pan"
+    folder.mkdir()
+    for n in range(21):
+        cv2.imwrite(str(folder / f"{n}.png"), photo[:80, n : n + 80])
+    return folder
 
 
 def agreement(batch):
@@ -53,7 +61,7 @@ def test_true_flows_carry_the_frames_onto_each_other(scenes):
 def test_flows_and_events_turn_with_their_scene(scenes):
     scene = scenes.each()[0]
     scene = scene._replace(tau=scene.tau[:, :1])
-    views = [unpack(_turned(_squares([scene], 96, random.Random(0)), Chance(1, seed))) for seed in range(40)]
+    views = [unpack(_turned(squares([scene], 96, random.Random(0)), Chance(1, seed))) for seed in range(40)]
     assert len({view.i0.numpy().tobytes() for view in views}) == 8
     for view in views:
         assert torch.allclose(warping_errors(view), warping_errors(unpack(scene)), atol=1e-4)
@@ -79,23 +87,48 @@ def test_stored_scenes_are_rendered_once_and_shared_out(photos, tmp_path, monkey
     assert written == {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/*")}
 
 
-def test_an_image_folder_gets_simulated_events(photos, tmp_path):
-    photo = cv2.imread(str(photos / "0.png"))
-    for n in range(21):
-        cv2.imwrite(str(tmp_path / f"{n}.png"), photo[:80, n : n + 80])
-    footage = data(videos=[tmp_path])
+def test_an_image_folder_gets_simulated_events(data, pan):
+    footage = data(videos=[pan])
     assert len(footage.validation["videos"]) == 1
-    batch = footage.batch(8, 32, 0)
-    assert set(batch.tau.flatten().tolist()) <= {0.25, 0.5, 0.75} and not batch.rendered.any()
-    assert agreement(batch) > 0.2
+    batch = footage.batch(40, 32, 0)
+    assert {round(12 * tau) for tau in batch.tau.flatten().tolist()} == {3, 4, 6, 8, 9}  # of three or four steps
+    assert not batch.rendered.any() and batch.clean.all() and agreement(batch) > 0.2
     with pytest.raises(InputError, match="too short"):
-        data(videos=[tmp_path], skip=15)
+        data(videos=[pan], skip=15)
     with pytest.raises(InputError, match="too small"):
-        data(videos=[tmp_path], size_px=96)
+        data(videos=[pan], size_px=96)
 
 
-def test_a_real_recording_gives_its_own_events(recordings):
-    assert agreement(data(recordings=[recordings / "davis346.aedat4"]).batch(8, 64, 0)) > 0.2
+def test_a_videos_events_are_simulated_once_until_it_changes(data, pan, tmp_path):
+    def written():
+        batch = data(videos=[pan]).batch(2, 32, 0)
+        return {path: path.stat().st_mtime_ns for path in tmp_path.glob("run/*/*")}, batch.whole.tolist()
+
+    first = written()
+    assert len(first[0]) == 1 and written() == first
+    cv2.imwrite(str(pan / "0.png"), np.zeros((80, 80, 3), np.uint8))
+    assert len(written()[0]) == 2
+
+
+def test_no_pair_of_a_video_spans_a_cut(photos):
+    shots = [cv2.imread(str(photos / "0.png")) // 3 + level for level in (0, 160)]
+    frames = [Frame(shots[n // 12][:80, 2 * n : 2 * n + 80], n) for n in range(24)]
+    made = dict(video_examples(frames, 3, 64, share=1))
+    assert min(made) < 12 < max(made)
+    assert all(np.ptp(example.frames.float().mean((0, 2, 3, 4)).numpy()) < 50 for example in made.values())
+
+
+def test_scenes_are_drawn_by_their_weight(data, pan, photos, monkeypatch):
+    monkeypatch.setattr("a2of_stream.training.data.SHARD_SCENES", 1)
+    batch = data(videos=[pan], photos=photos, scenes=1, photos_weight=4).batch(200, 32, 0)
+    assert batch.rendered.mean().item() == pytest.approx(0.8, abs=0.08)
+
+
+def test_a_real_recording_gives_its_own_events_and_gets_no_more_grain(data, recordings):
+    footage = data(recordings=[recordings / "davis346.aedat4"])
+    assert agreement(footage.batch(8, 64, 0)) > 0.2
+    held = unpack(footage.validation["recordings"][0])
+    assert all(torch.allclose(degrade(held, seed).i0, held.i0, atol=1e-5) for seed in range(4))
 
 
 def test_a_random_choice_keeps_order_and_reaches_the_end():

@@ -9,7 +9,8 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from a2of_stream.errors import InputError
-from a2of_stream.model.weights import build_network, load_network
+from a2of_stream.model.architecture import Architecture
+from a2of_stream.model.weights import build_network, load_network, load_predictor, save_network
 from a2of_stream.training.data import Data
 from a2of_stream.training.learner import Learner
 from a2of_stream.training.loop import train
@@ -21,9 +22,9 @@ ROOT = Path(__file__).parents[2]
 @pytest.fixture(scope="module")
 def small(photos):
     """The assignments that shrink the shipped recipe to seconds."""
-    stages = [f"stages.{s}.{x}" for s in ("flow", "frames") for x in ("steps=4", "batch=2", "crop_px=32")]
+    stages = [f"stages.{s}.{x}" for s in ("flow", "frames", "finish") for x in ("steps=4", "batch=2", "crop_px=32")]
     data = [f"data.photos={photos}", "data.size_px=32", "data.scenes=null", "data.speed_px=[2, 6]"]
-    return [*stages, *data, "compile=false", "validation_pairs=2", "checkpoint_steps=2"]
+    return [*stages, *data, "stages.finish.steps=1", "compile=false", "validation_pairs=2", "checkpoint_steps=2"]
 
 
 def recipe(small, output, *more):
@@ -44,7 +45,7 @@ def test_an_interrupted_run_resumes_exactly_and_leaves_pictures(small, tmp_path,
     with pytest.raises(KeyboardInterrupt):
         train(recipe(small, tmp_path / "cut"))
     resumed = load_file(train(recipe(small, tmp_path / "cut")))
-    assert steps[8:] == [2, 3]
+    assert steps[8:] == [2, 3, 0]
     assert all(torch.equal(whole[name], resumed[name]) for name in whole)
     assert whole["refine_out.0.weight"].any()
     tags = EventAccumulator(str(tmp_path / "whole")).Reload().Tags()
@@ -74,6 +75,7 @@ def test_a_stage_of_minutes_fits_its_schedule_to_them_and_resumes_with_what_is_l
     monkeypatch.setattr(Learner, "step", step)
     monkeypatch.setattr("a2of_stream.training.loop.time", SimpleNamespace(monotonic=lambda: now_s[0]))
     timed = recipe(small, tmp_path, "stages.flow.steps=1", "stages.frames.minutes=1")
+    del timed.stages["finish"]
     with pytest.raises(KeyboardInterrupt):
         train(timed)
     train(timed)
@@ -84,9 +86,34 @@ def test_a_stage_of_minutes_fits_its_schedule_to_them_and_resumes_with_what_is_l
 def test_one_recipe_goes_on_from_weights_and_checkpoints_of_either_fusion(small, tmp_path):
     short = [*small, "stages.flow.steps=1", "stages.frames.steps=1"]
     full = train(recipe(short, tmp_path / "full", "architecture.fusion=full"))
-    resumed = train(recipe(short, tmp_path / "full", "stages.frames.steps=2"))
+    resumed = train(recipe(short, tmp_path / "full", "stages.finish.steps=2"))
     started = train(recipe(short, tmp_path / "started", f"start_from={full}"))
     assert [load_network(path).architecture.fusion for path in (resumed, started)] == ["full", "full"]
+
+
+def test_a_checkpoint_without_the_colour_and_error_heads_resumes_and_trains_them(small, tmp_path):
+    earlier = recipe(small, tmp_path, "stages.flow.steps=1", "stages.frames.steps=1")
+    del earlier.stages["finish"]
+    train(earlier)
+    checkpoint = torch.load(tmp_path / "checkpoint.pt")
+    adam = checkpoint["learner"]["optimisers"][1]
+    for name in [x for x in checkpoint["network"] if x.startswith(("chroma_out.", "error_out."))]:
+        del checkpoint["network"][name]
+        del adam["state"][adam["param_groups"][0]["params"].pop()]
+    torch.save(checkpoint, tmp_path / "checkpoint.pt")
+    weights = load_file(train(recipe(small, tmp_path, "stages.frames.steps=2")))
+    assert weights["chroma_out.0.weight"].any() and weights["error_out.0.weight"].any()
+
+
+def test_a_predictor_is_trained_around_an_interpolators_pwc_net(small, tmp_path):
+    changes = [x for x in small if not x.startswith(("stages.flow", "stages.finish"))] + ["data.scenes=2"]
+    trained = load_predictor(train(load_recipe(Path("predictor.yaml"), [*changes, f"output={tmp_path}"])))
+    assert all(map(torch.equal, trained.flow.parameters(), load_network().flow.parameters()))
+    assert all(weight.any() for weight in trained.parameters())
+    save_network(build_network(Architecture(network="paper", width=0.125)), tmp_path / "paper")
+    changes += [f"output={tmp_path / 'other'}", f"start_from={tmp_path / 'paper'}"]
+    with pytest.raises(InputError, match="without this recipe's PWC-Net"):
+        train(load_recipe(Path("predictor.yaml"), changes))
 
 
 def test_two_processes_learn_from_each_others_batches(small, tmp_path):
@@ -109,6 +136,7 @@ def test_two_processes_learn_from_each_others_batches(small, tmp_path):
         ("ablation.yaml", ["stages.flow.crop_px=32", "stages.frames.crop_px=32"]),
         ("realtime_gpu.yaml", ["stages.frames.crop_px=32", "start_from=null"]),
         ("pwc.yaml", ["stages.flow.crop_px=32"]),
+        ("predictor.yaml", ["stages.frames.crop_px=32"]),
     ],
 )
 def test_a_few_steps_lower_the_loss(photos, name, changes):
@@ -137,6 +165,8 @@ def test_the_papers_recipe_has_its_losses_and_schedule():
         ("realtime.yaml", ["data.videos=[x]"], "needs data.photos"),
         ("realtime.yaml", ["data.photos=x", "architecture.network=paper"], "set architecture.pwc"),
         ("realtime.yaml", ["data.photos=nowhere"], "not a folder of pictures"),
+        ("predictor.yaml", ["data.photos=x", "start_from=null"], "set start_from"),
+        ("predictor.yaml", ["data.photos=x", "stages.frames.losses.warping=1"], "does not apply to a predictor"),
     ],
 )
 def test_a_wrong_recipe_is_refused(name, changes, message):

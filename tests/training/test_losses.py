@@ -29,7 +29,7 @@ def consistency(dx):
 
 def warping(dx):
     warped = warp(moved(0), flow(-dx)), warp(moved(4), flow(dx))
-    estimate = Estimate(moved(2), [], flow(2 * dx, -2 * dx, side=8), warped, warped)
+    estimate = Estimate(moved(2), [], flow(2 * dx, -2 * dx, side=8), warped, warped, torch.zeros(()))
     return losses.warping(estimate, moved(0), moved(4), moved(2))
 
 
@@ -76,6 +76,16 @@ def test_so_is_the_perceptual_loss():
     except InputError as error:
         pytest.skip(str(error))
     check_is_least_at_the_truth(lambda dx: perceptual(moved(dx), moved(2)), (1.4, 2.6))
+
+
+def test_the_confidence_loss_is_least_at_the_true_error_and_leaves_the_frame_alone():
+    frame = (TEXTURE + 0.05).requires_grad_()
+
+    def loss(expected):
+        log_error = torch.full((1, 1, 32, 32), expected).log()
+        return losses.confidence(Estimate(frame, [], flow(0, 0), (frame, frame), (frame, frame), log_error), TEXTURE)
+
+    assert loss(0.05) < min(loss(0.04), loss(0.06)) and not loss(0.05).requires_grad
 
 
 def test_motion_consistency_is_zero_at_the_truth_and_with_no_events():
