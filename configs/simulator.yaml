@@ -7,3 +7,5 @@ camera:
   # height: 260
   # colour: true
   # fps: 25
+  # moving_camera: false
+  # object_size: 1

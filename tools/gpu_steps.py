@@ -26,10 +26,11 @@ from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.errors import EngineError
 from a2of_stream.evaluation.metrics import psnr_db
 from a2of_stream.evaluation.rife import INSTALL_HINT, load_rife
-from a2of_stream.events.tensor import event_tensors
+from a2of_stream.events.analysis import Analyser
+from a2of_stream.events.ring import EventRing
 from a2of_stream.geometry.mapping import Geometry
 from a2of_stream.model.weights import load_network
-from a2of_stream.packets import EventBatch, Events, FrameFormat, join_events
+from a2of_stream.packets import EventBatch, Events, FrameFormat, join_events, select_events
 from a2of_stream.pipeline.frame_maker import FrameMaker
 from a2of_stream.training.augment import Batch
 from a2of_stream.training.data import Data
@@ -37,6 +38,7 @@ from a2of_stream.training.learner import Learner
 from a2of_stream.training.recipe import load_recipe
 from tools.benchmark import events as event_benchmark
 from tools.benchmark import live as live_benchmark
+from tools.benchmark import prediction as prediction_benchmark
 from tools.benchmark import throughput as throughput_benchmark
 from tools.benchmark.report import frame_format_of
 from tools.benchmark.workload import INTERVAL_US, Workload
@@ -81,17 +83,21 @@ def backend(device: str, name: str, size_text: str, recording: str) -> Iterator[
         return
     first, second, events = _pair_in_the_far_corner(recording, frame_format)
     times_us = np.linspace(first.t_us, second.t_us, FACTOR + 1).astype(int)[1:-1].tolist()
-    interpolate = Interpolator(backend=name)
+    interpolate = Interpolator(backend=name, sparse=False)
     images = interpolate(first, second, events, times_us)
     interpolate(Frame(second.image, first.t_us), Frame(first.image, second.t_us), [], times_us[:3])
     repeats = np.array_equal(images, interpolate(first, second, events, times_us))
 
     graphs, worst_db = Graphs(load_network(), frame_format, "float32"), float("inf")
-    tensors = event_tensors(events, graphs.padded_size, first.t_us, second.t_us, times_us)
+    analyser, ring = Analyser(frame_format[:2]), EventRing(size=frame_format[:2])
+    for holder in (analyser.events, ring):
+        holder.push(EventBatch(select_events(events, events["t_us"] > first.t_us), second.t_us))
+    tensors = torch.empty(FACTOR, 4, *graphs.padded_size)
+    ring.fill(tensors, first.t_us, second.t_us, times_us, analyser.analyse(first, second).correction)
     context = graphs.pair(*(torch.tensor(frame.image).view(frame_format) for frame in (first, second)), tensors[:1])
     for slot in (0, 4, 6):  # one of each batch
-        tau = torch.full((1, 1, 1, 1), (times_us[slot] - first.t_us) / (second.t_us - first.t_us))
-        truth = graphs.between(tensors[:1], tensors[1 + slot, None], tau, *context)[0].numpy()
+        controls = torch.tensor([(times_us[slot] - first.t_us) / (second.t_us - first.t_us), 1]).view(1, 2, 1, 1)
+        truth = graphs.between(tensors[:1], tensors[1 + slot, None], controls, *context)[0].numpy()
         corner = np.s_[-180:, -240:]
         worst_db = min(worst_db, psnr_db(images[slot][corner], truth.reshape(frame_format.shape)[corner]))
     frames = Path(recording).name or "SIMULATED: give --recording for real ones"
@@ -141,10 +147,18 @@ def gradients(device: str) -> Iterator[Row]:
 
 def live(device: str, size_text: str, seconds: str) -> Iterator[Row]:
     assignments = [f"engine.backend={_engine(device).backend}", "max_delay_ms=2000"]
-    for row in live_benchmark.measure(assignments, [frame_format_of(size(size_text))], [FACTOR], 4 * float(seconds)):
+    formats = [frame_format_of(size(size_text))]
+    for row in live_benchmark.measure(assignments, formats, ["fixed"], [FACTOR], 4 * float(seconds)):
         yield row
         if not row["new frames/s"]:
             raise ProductError("no new frame reached the subscriber")
+
+
+def prediction(device: str, size_text: str, seconds: str) -> Iterator[Row]:
+    """On a GPU, at about 1,000 frames a second."""
+    assignments, factor = [f"engine.backend={_engine(device).backend}"], 33 if device == "cuda" else 2
+    formats = [frame_format_of(size(size_text))]
+    yield from prediction_benchmark.measure(assignments, formats, ["fixed"], [factor], 4 * float(seconds), ["predict"])
 
 
 def throughput(device: str, size_text: str, seconds: str) -> Iterator[Row]:
@@ -159,7 +173,7 @@ def events(device: str, size_text: str, seconds: str) -> Iterator[Row]:
 def profile(device: str, size_text: str) -> Iterator[Row]:
     """Where a dense pair's time goes, on the device and then on the host."""
     frame_format, settings = frame_format_of(size(size_text)), Processing(engine=_engine(device))
-    maker = FrameMaker(load_network(), settings, Geometry(settings, frame_format, frame_format[:2]))
+    maker = FrameMaker([load_network()], settings, Geometry(settings, frame_format, frame_format[:2]))
     workload, pairs = Workload(frame_format, "dense"), 20 if device == "cuda" else 1
 
     def pair() -> float:
@@ -168,9 +182,11 @@ def profile(device: str, size_text: str) -> Iterator[Row]:
         for batch in workload.batches:
             maker.ring.push(batch)
         times_us = [INTERVAL_US * step // FACTOR for step in range(1, FACTOR)]
-        made = list(maker.batches(workload.frames[0], workload.frames[1], times_us))
+        made = list(
+            maker.interpolate(workload.frames[0], workload.frames[1], times_us, maker.plan(None), len(times_us))
+        )
         queued_s = time.perf_counter() - started_s
-        made[-1].images()
+        made[-1].frames()
         return queued_s
 
     host_s = min(pair() for _ in range(1 + pairs))

@@ -11,6 +11,8 @@ from a2of_stream.events.correction import BLOCK_PX, NOWHERE_PX, Origins, block_o
 from a2of_stream.packets import Image
 
 MOST_BOXES = 96
+PADDING_BLOCKS = (2, 1)  # of context around a box, as there is room. Next to a seam the network's flow is worse.
+SPECK_BLOCKS = 40  # a box of up to this area moves too little to need any
 
 Size = tuple[int, int]  # (H, W) in pixels
 
@@ -96,10 +98,13 @@ def find_regions(changed: Blocks, canvas_sizes: Sequence[Size]) -> Regions | Non
         if height <= canvas.height and width <= canvas.width:  # a plain crop keeps them as they lie to each other
             shown = _around(Box(top, left, height, width), canvas, changed.shape)
             return Regions(size, [Region(box, shown, canvas) for box in boxes])
-        if area <= canvas.height * canvas.width:
-            places, left_over = _guillotine(boxes, canvas)
-            if not left_over:
-                return Regions(size, [Region(box, _around(box, place, changed.shape), place) for box, place in places])
+        for padding in PADDING_BLOCKS if area <= canvas.height * canvas.width else ():
+            padded = {_padded(box, padding, changed.shape): box for box in boxes}
+            places, left_over = _guillotine(list(padded), canvas)
+            if not left_over and len(padded) == len(boxes):
+                return Regions(
+                    size, [Region(padded[x], _around(x, place, changed.shape), place) for x, place in places]
+                )
     return None
 
 
@@ -114,6 +119,17 @@ def _boxes(changed: Blocks) -> list[Box]:
         count = len(boxes)
         for box in boxes:
             filled[box.blocks] = 1
+
+
+def _padded(box: Box, padding: int, frame_shape: tuple[int, ...]) -> Box:
+    if box.height * box.width <= SPECK_BLOCKS:
+        return box
+    top, left = max(box.top - padding, 0), max(box.left - padding, 0)
+    bottom, right = (
+        min(box.top + box.height + padding, frame_shape[0]),
+        min(box.left + box.width + padding, frame_shape[1]),
+    )
+    return Box(top, left, bottom - top, right - left)
 
 
 def _guillotine(boxes: list[Box], space: Box) -> tuple[list[tuple[Box, Box]], list[Box]]:

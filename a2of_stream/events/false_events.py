@@ -71,7 +71,7 @@ def flickering_blocks(words: Words, start_us: int, end_us: int, grid: CellGrid) 
     in_phase, counts = np.zeros((2, FLICKER_PARTS, *grid.block_shape), np.float32)
     wave = MAINS_FLICKER_HZ[strongest], float(np.angle(phasors[strongest]))
     _project(words, start_us, end_us, *wave, grid.cells, grid.shape[1], BLOCK_PX // grid.cell_px, in_phase, counts)
-    flickers = (in_phase > LEAST_COHERENCE * counts).all(0)
+    flickers = np.asarray((in_phase > LEAST_COHERENCE * counts).all(0))
     return flickers if flickers.any() else None
 
 

@@ -38,7 +38,7 @@ def register(change: Map, events: Map, cell_px: int) -> Shifts | None:
 
 
 def shifted(events: Map, shifts: Shifts, cell_px: int) -> Map:
-    points = np.asarray(cv2.resize(shifts.astype(np.float32) / cell_px, events.shape[::-1]))
+    points = np.asarray(cv2.resize(shifts.astype(np.float32) / cell_px, events.shape[::-1]), np.float32)
     points[..., 0] += np.arange(events.shape[1], dtype=np.float32)
     points[..., 1] += np.arange(len(events), dtype=np.float32)[:, None]
     return np.asarray(cv2.remap(events, points, None, cv2.INTER_LINEAR))
@@ -133,7 +133,7 @@ def _smoothed(cells: Map) -> Map:
 
 def _near(tiles: Map) -> Map:
     blurred = cv2.GaussianBlur(tiles, (7, 7), WINDOW_TILES, borderType=cv2.BORDER_CONSTANT)
-    return np.asarray(blurred).reshape(tiles.shape)
+    return np.asarray(blurred, np.float32).reshape(tiles.shape)
 
 
 @kernel

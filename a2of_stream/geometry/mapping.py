@@ -132,7 +132,9 @@ class Geometry:
 
     @cached_property
     def _output_onto_sensor(self) -> "Resampler | None":
-        return Resampler(self.event_map.to_output, self.output_format[:2]) if self.event_map else None
+        return (
+            Resampler(self.event_map.to_output.astype(np.float64), self.output_format[:2]) if self.event_map else None
+        )
 
     @cached_property
     def _onto_sensor(self) -> "Resampler":

@@ -15,7 +15,7 @@ from a2of_stream.engine.backends.backend import Program
 from a2of_stream.engine.backends.torch_backend import TorchBackend
 from a2of_stream.engine.engine import Engine
 from a2of_stream.engine.loading import BATCH_PIXELS, open_engine
-from a2of_stream.engine.runner import PAIR, Layout
+from a2of_stream.engine.runner import PAIR, Extras, Layout
 from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.errors import EngineError, GpuLostError
 from a2of_stream.events import cuda_store
@@ -42,13 +42,14 @@ class Between(Program):
         self.frame_format, self.bindings = frame_format, 0
 
     def bind(self, inputs):
-        _, before, tau, context = inputs
+        _, before, controls, context = inputs
+        tau, grain = controls.flatten(1).T
         self.bindings += 1
         levels = before.new_zeros(len(tau), *self.frame_format, dtype=torch.uint8)
-        self.outputs = [levels, tau.new_zeros(len(tau), 4, 2, 2), tau.new_zeros(len(tau))]
+        self.outputs = [levels, tau.new_zeros(len(tau), 4, 2, 2), tau.new_zeros(len(tau)), levels[:, :8, :16, 0] + 0]
 
         def launch():
-            value = (before[:, 1, 1].float().sum(1) + (tau.flatten() * 16).round() + context) % 256
+            value = (before[:, 1, 1].float().sum(1) + (tau.flatten() * 16).round() + grain + context) % 256
             for output in self.outputs:
                 output.copy_(value.view(-1, *[1] * (output.ndim - 1)))
 
@@ -78,9 +79,14 @@ def stream(device):
         push_pair(ring, SMALL, first.t_us, 3000 if n == 5 else 300, random)
         if n != 3:
             times_us = range(first.t_us + 500, second.t_us, 600 if n == 7 else 1100)
-            batches += engine.interpolate(first, second, times_us, ring.fill, with_flow=n % 2 == 0)
+            batches += engine.interpolate(
+                first, second, times_us, ring.fill, Extras(*(n % k == 0 for k in (2, 3, 4, 5)))
+            )
     flows = [None if flow is None else flow[3, 3, 0] for batch in batches for flow in batch.flows()]
-    return [image[-1, -1] for batch in batches for image in batch.images()], flows
+    others = [
+        batch.download.wait().get(name, np.empty(0)).tolist() for batch in batches for name in ("confidence", "motion")
+    ]
+    return [image[-1, -1] for batch in batches for image in batch.images()], flows, others
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from a2of_stream.engine.engine import Engine
 from a2of_stream.engine.graphs import Graphs
 from a2of_stream.engine.lanes import Lanes
 from a2of_stream.engine.loading import open_engine
-from a2of_stream.engine.runner import PAIR
+from a2of_stream.engine.runner import PAIR, Extras
 from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.errors import EngineError
 from a2of_stream.events.ring import EventRing
@@ -68,7 +68,7 @@ def test_overlapping_pairs_have_the_frames_and_flows_of_single_ones():
             t_us = np.sort(random.integers(first.t_us, second.t_us, 2000))
             ring.push(EventBatch(make_events(t_us, *(random.integers(0, top, 2000) for top in (64, 48, 2))), t_us[-1]))
             times_us = range(first.t_us + 1000, second.t_us, random.integers(3000, 40_000))
-            batches += engine.interpolate(first, second, times_us, ring.fill, with_flow=True)
+            batches += engine.interpolate(first, second, times_us, ring.fill, Extras(flow=True))
         return [np.array(x, float) for x in zip(*(x for b in batches for x in zip(b.times_us, b.images(), b.flows())))]
 
     lanes = open_engine(load_network(), FORMAT, EngineSettings(backend="openvino", threads=2), 2, overlap=True)
@@ -104,7 +104,7 @@ def test_flow_is_in_pixels_toward_both_ends():
     wide, frame_format = Scene(FrameFormat(90, 130, 1)).image(0), FrameFormat(90, 120, 1)
     engine = open_engine(load_network(), frame_format, EngineSettings(backend="torch"))
     frames = Frame(wide[:, 4:124], 0), Frame(wide[:, :120], 100)
-    (batch,) = engine.interpolate(*frames, [25], EventRing(engine.device).fill, with_flow=True)
+    (batch,) = engine.interpolate(*frames, [25], EventRing(engine.device).fill, Extras(flow=True))
     (flow,) = batch.flows()
     assert flow.shape == (90, 120, 4) and flow.dtype == np.float16
     assert np.allclose(np.median(flow, (0, 1)), [-1, 0, 3, 0], atol=0.8)

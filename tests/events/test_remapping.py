@@ -10,7 +10,7 @@ from a2of_stream.events.tensor import event_tensors
 from a2of_stream.geometry.calibration import Calibration, Lens
 from a2of_stream.geometry.mapping import Geometry, GeometrySettings
 from a2of_stream.packets import EventBatch, Frame, FrameFormat, make_events, within
-from a2of_stream.pipeline.frame_maker import FrameMaker, configured_network
+from a2of_stream.pipeline.frame_maker import FrameMaker, configured_networks
 from tests.rig_clips import film, panned, true_map
 
 SENSOR = (48, 64)
@@ -98,11 +98,11 @@ def test_beyond_the_sensor_s_view_motion_is_interpolated_from_the_frames():
     first, middle, last = (packet for packet in packets if isinstance(packet, Frame))
     geometry = Geometry(narrow, FrameFormat.of(first.image), narrow.sensor.size)
     settings = Processing(factor=2, engine={"backend": "torch"})
-    maker = FrameMaker(configured_network(settings), settings, geometry)
+    maker = FrameMaker(configured_networks(settings), settings, geometry)
     for batch in packets:
         if isinstance(batch, EventBatch):
             maker.ring.push(batch)
-    (image,) = next(maker.batches(first, last, [middle.t_us])).images()
+    image = next(maker.interpolate(first, last, [middle.t_us], maker.plan(None), 1)).frames()[0].image
     blend = (first.image / 2 + last.image / 2).astype(np.uint8)
     unseen = ~within(geometry.event_map.to_sensor, narrow.sensor.size)
     assert unseen.mean() > 0.8

@@ -1,53 +1,60 @@
+from collections import Counter
+
 import pytest
 
-from a2of_stream.pipeline.governor import PAIR_COST, Governor
+from a2of_stream.pipeline.governor import COPY_COST, PAIR_COST, Choice, Governor
 
-INTERVAL_S = 0.04
+INTERVAL_S, PIXELS, SMALL = 0.04, 100_000, 10_000
+ALL = Choice(7, 7)
 
 
-def simulate(frame_s, pairs=400, cost=lambda made: made + PAIR_COST, max_delay_s=0.25):
-    """How many frames each pair got, and how late its second frame went out."""
-    governor, free_at_s, history = Governor(max_delay_s), 0.0, []
+def simulate(key_s, load=lambda _: 1, warp_s=0.0005, pairs=400, pixels=lambda _: PIXELS, max_delay_s=0.25):
+    """What each pair got, and how late its second frame went out. The governor knows `key_s`, but not the `load`."""
+    costs_s = {PIXELS: key_s, SMALL: key_s * SMALL / PIXELS}
+    governor, free_at_s, history = Governor(max_delay_s, costs_s, PIXELS), 0.0, []
     for index in range(pairs):
-        late_s = max(0.0, free_at_s - index * INTERVAL_S)
-        made = governor.allowed(7, INTERVAL_S, late_s)
-        took_s = cost(made) * frame_s(index) if made else 0
-        if made:
-            governor.observe(made, took_s)
-        free_at_s = index * INTERVAL_S + late_s + took_s
-        history.append((made, late_s + took_s))
+        late_s, canvas = max(0.0, free_at_s - index * INTERVAL_S), pixels(index)
+        frames, keys = choice = governor.choose(ALL, canvas, INTERVAL_S, late_s)
+        engine_s = (keys + PAIR_COST) * costs_s[canvas] * load(index) if keys else 0
+        host_s = ((frames - keys) * canvas / PIXELS + frames * COPY_COST) * warp_s
+        if frames:
+            governor.observe(choice, canvas, engine_s, host_s)
+        free_at_s = index * INTERVAL_S + late_s + engine_s + host_s
+        history.append((choice, late_s + engine_s + host_s))
     return zip(*history)
 
 
-@pytest.mark.parametrize(("frame_s", "fitting"), [(0.001, 7), (0.01, 3), (0.02, 1)])
-def test_it_makes_as_many_as_fit(frame_s, fitting):
-    made, delays_s = simulate(lambda _: frame_s, 2000)
-    assert made.count(fitting) > 1980 and sorted(delays_s)[1980] < INTERVAL_S and max(made) <= fitting + 1
+@pytest.mark.parametrize(("key_s", "keys"), [(0.001, 7), (0.005, 4), (0.009, 2), (0.018, 1), (0.07, 0), (0.6, 0)])
+def test_the_rate_is_kept_with_as_many_key_frames_as_fit(key_s, keys):
+    choices, delays_s = simulate(key_s)
+    assert set(choices[20:]) == {Choice(7, keys)} and {x.frames for x in choices} == {7} and max(delays_s) < INTERVAL_S
 
 
-def test_it_finds_a_frame_that_fills_a_batch():
-    def in_twos(made):
-        return 8 + made // 2 * 8.5 + made % 2 * 7.5
-
-    made, _ = simulate(lambda index: 0.00112 if index < 60 else 0.001, cost=in_twos)
-    assert made[20:60].count(5) > 35 and made[200:].count(6) > 190
+def test_a_cost_that_changes_with_each_pair_is_known_ahead():
+    choices, delays_s = simulate(0.009, pixels=lambda index: SMALL if index % 3 else PIXELS)
+    assert set(choices[30::3]) == {Choice(7, 2)} and set(choices[1::3]) == {ALL} and max(delays_s) < INTERVAL_S
 
 
-def test_a_trial_keeps_to_the_limit():
-    made, delays_s = simulate(lambda _: 0.005, max_delay_s=0.02)
-    assert set(made[1:]) == {3} and max(delays_s) <= 0.02
+def test_it_follows_the_load_both_ways_and_sheds_nothing():
+    choices, _ = simulate(0.003, load=lambda index: 3 if 100 <= index < 200 else 1)
+    assert choices[99] == choices[230] == ALL and choices[150] == Choice(7, 2) and {x.frames for x in choices} == {7}
 
 
-def test_an_engine_too_slow_for_every_pair_serves_some():
-    made, delays_s = simulate(lambda _: 0.07)
-    assert 0.3 < sum(made) / len(made) < 0.4 and max(delays_s) <= 0.25
+def test_a_network_that_was_given_up_is_tried_again_ever_more_rarely():
+    choices, _ = simulate(0.005, load=lambda index: 10 if 10 <= index < 700 else 1, pairs=2000)
+    assert 2 <= sum(x.keys > 0 for x in choices[50:700]) <= 6 and choices[-1] == Choice(7, 4)
 
 
-def test_an_engine_too_slow_for_the_limit_is_only_tried_now_and_then():
-    made, delays_s = simulate(lambda _: 0.6)
-    assert sum(made) <= 5 and sorted(delays_s)[len(delays_s) // 2] == 0
+def test_frames_are_shed_only_when_even_warps_are_too_slow():
+    choices, delays_s = simulate(0.1, warp_s=0.01)
+    assert Counter(choices).most_common(1)[0][0] == Choice(3, 0) and max(delays_s[50:]) < INTERVAL_S
+
+
+def test_it_keeps_to_the_limit():
+    choices, delays_s = simulate(0.005, max_delay_s=0.018)
+    assert set(choices[20:]) == {Choice(7, 2)} and max(delays_s) <= 0.018
 
 
 def test_it_recovers_from_a_stall():
-    made, _ = simulate(lambda index: 0.3 if index == 50 else 0.001)
-    assert made[51] == 0 and set(made[-100:]) == {7}
+    choices, _ = simulate(0.001, load=lambda index: 50 if index == 50 else 1)
+    assert choices[51].frames == 0 and set(choices[70:]) == {ALL}

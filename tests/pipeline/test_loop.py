@@ -10,9 +10,8 @@ from a2of_stream.config import Processing
 from a2of_stream.geometry.mapping import Geometry
 from a2of_stream.packets import Break, Frame, FrameFormat, Sink
 from a2of_stream.pipeline.engine_slot import EngineSlot, RecoveringSlot
-from a2of_stream.pipeline.frame_maker import FrameMaker, configured_network
+from a2of_stream.pipeline.frame_maker import FrameMaker, configured_networks
 from a2of_stream.pipeline.loop import Pipeline
-from a2of_stream.pipeline.pairing import Pairing
 from a2of_stream.pipeline.policy import Policy
 from tests.timesync.rig import HEIGHT, INTERVAL_US, WIDTH, recording
 
@@ -40,7 +39,7 @@ class Keeper(Sink):
 
 
 def open_maker(geometry=GEOMETRY):
-    return FrameMaker(configured_network(SETTINGS), SETTINGS, geometry)
+    return FrameMaker(configured_networks(SETTINGS), SETTINGS, geometry)
 
 
 def failing(maker, method, calls):
@@ -64,7 +63,7 @@ def run(packets, engine, *sinks):
             while engine.maker is None and engine.geometry and time.monotonic() < deadline_s:
                 yield []  # a camera that is slow beside the engine's opening, so that no test depends on speed
 
-    return Pipeline(SETTINGS, Pairing(), engine, Policy(), sinks).run(arrivals())
+    return Pipeline(SETTINGS, engine, Policy(), sinks).run(arrivals())
 
 
 def recovering(maker, reopen=open_maker):
@@ -90,11 +89,11 @@ def test_nothing_is_made_across_a_break_and_it_is_counted():
 def test_an_engine_that_fails_ends_a_replay_after_the_sinks_are_told():
     sink = Keeper()
     with pytest.raises(RuntimeError, match="out of memory"):
-        run(recording(4), EngineSlot(failing(open_maker(), "batches", 2), GEOMETRY), sink)
+        run(recording(4), EngineSlot(failing(open_maker(), "interpolate", 2), GEOMETRY), sink)
     assert sink.statuses[-1]["state"] == "ended"
 
 
-@pytest.mark.parametrize("method", ["batches", "push"])
+@pytest.mark.parametrize("method", ["interpolate", "push"])
 def test_an_engine_that_fails_live_is_opened_again_and_no_captured_frame_is_lost(method):
     attempts, sink = [], Keeper()
 

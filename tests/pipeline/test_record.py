@@ -61,7 +61,7 @@ def test_replay_repeats_the_live_run_bit_for_bit_from_the_file_alone(tmp_path, m
     )
     sent = []
     monkeypatch.setattr(Publisher, "write", lambda self, frame, *rest: sent.append(frame))
-    monkeypatch.setattr("a2of_stream.pipeline.governor.Governor.allowed", lambda self, wanted, *rest: wanted)
+    monkeypatch.setattr("a2of_stream.pipeline.governor.Governor.choose", lambda self, wanted, *rest: wanted)
     run_live(load_config("rig.yaml"))
     (tmp_path / "calibration.yaml").unlink()
     assert main(["replay", "live.mcap", "--output", "frames"]) == 0

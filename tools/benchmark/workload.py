@@ -3,16 +3,27 @@
 import itertools
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from a2of_stream.cameras.playback import later
+from a2of_stream.cameras.simulated.camera import SimulatorSettings
 from a2of_stream.cameras.simulated.scene import Scene
 from a2of_stream.packets import EventBatch, Frame, FrameFormat, Packet, make_events
 
 INTERVAL_US = 33_333
 EVENTS_PER_PIXEL = {"quiet": 0.01, "dense": 1.0}  # in a pair; dense 720p is 28 million a second
 BATCH_EVENTS = 1 << 16
+# Of the simulator. In the first a twentieth of a 16:9 view moves, and in the second a fifth.
+SCENES: dict[str, dict[str, Any]] = {"small": {"object_size": 0.55}, "fixed": {}, "moving": {"moving_camera": True}}
+
+
+def simulator(frame_format: FrameFormat, scene: str) -> SimulatorSettings:
+    height, width, channels = frame_format
+    return SimulatorSettings(
+        width=width, height=height, colour=channels == 3, fps=25 if channels == 1 else 30, **SCENES[scene]
+    )
 
 
 class Workload:

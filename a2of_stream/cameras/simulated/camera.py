@@ -31,13 +31,15 @@ class SceneCameraSettings(SourceSettings):
 
 class SimulatorSettings(SceneCameraSettings):
     kind: Literal["simulator"] = "simulator"
+    moving_camera: bool = False
+    object_size: float = Field(default=1, ge=0.1, le=1)
 
     def packets(self) -> Iterator[Packet]:
         """Without end. One period is rendered ahead and repeated, so that streaming costs almost nothing."""
-        scene = Scene(self.frame_format)
+        scene = Scene(self.frame_format, self.moving_camera, self.object_size)
         times_us = [PERIOD_US * index // self.fps for index in range(self.fps)]
         period: list[Frame | EventBatch] = [Frame(scene.image(t_us), t_us) for t_us in times_us]
-        period += period_of_events((self.height, self.width))
+        period += period_of_events((self.height, self.width), self.moving_camera, self.object_size)
         period.sort(key=lambda packet: packet.t_us + REORDER_US if isinstance(packet, Frame) else packet.until_us)
         return (later(packet, lap * PERIOD_US) for lap in itertools.count() for packet in period)
 
@@ -48,9 +50,11 @@ class SimulatorSettings(SceneCameraSettings):
         return playback
 
 
-def period_of_events(sensor_size: tuple[int, int]) -> list[EventBatch]:
+def period_of_events(
+    sensor_size: tuple[int, int], moving_camera: bool = False, object_size: float = 1
+) -> list[EventBatch]:
     """The scene's events in (0, `PERIOD_US`], in batches of 2 ms."""
-    scene, sensor = Scene(FrameFormat(*sensor_size, 1)), EventSensor()
+    scene, sensor = Scene(FrameFormat(*sensor_size, 1), moving_camera, object_size), EventSensor()
     times_us = [PERIOD_US * step // SENSOR_STEPS for step in range(SENSOR_STEPS + 1)]
     events = join_events([sensor.see(scene.image(t_us) * np.float32(1 / 255), t_us) for t_us in times_us])
     ends_us = range(2000, PERIOD_US + 1, 2000)
