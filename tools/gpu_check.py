@@ -51,6 +51,7 @@ def plan(on_gpu: bool, recording: str) -> tuple[list[Step], list[Step], list[Tar
     first += [Step("gradients"), *(Step("peer", (size,)) for size in sizes)]
     live, events = Step("live", (large, seconds)), Step("events", (large, seconds))
     fast_large, fast_small = (Step("throughput", (size, seconds)) for size in (large, small))
+    prediction = Step("prediction", (large, seconds))
     targets = [
         Target("720p, new frames/s", fast_large, "new frames/s", 1500),
         Target("720p, times RIFE", fast_large, "times RIFE", 2),
@@ -59,8 +60,10 @@ def plan(on_gpu: bool, recording: str) -> tuple[list[Step], list[Step], list[Tar
         Target("720p, MB", fast_large, "GPU MB" if on_gpu else "peak MB", 2000, at_most=True),
         Target("346×260, new frames/s", fast_small, "new frames/s", 6000),
         Target("million events/s", events, "million events/s", 200),
+        Target("720p predicted, frames/s", prediction, "frames/s", 980),  # of the 990 that a factor of 33 asks for
+        Target("720p predicted, p99 ms", prediction, "p99 ms", 3, at_most=True),
     ]
-    return first, list(dict.fromkeys([live, fast_large, events, fast_small, Step("profile", (large,))])), targets
+    return first, list(dict.fromkeys([live, fast_large, prediction, events, fast_small, Step("profile", (large,))])), targets
 
 
 class Report:

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from a2of_stream.model.layers import box, luma, resize
+from a2of_stream.model.layers import box, halve, luma, resize
 from a2of_stream.packets import Image
 
 CELL_PX = 16
@@ -25,17 +25,18 @@ Energy = TypeVar("Energy", Tensor, NDArray[np.float32])
 
 def missing_share(wanted: Energy, present: Energy) -> Energy:
     """By how much of itself to add to the detail."""
-    return (OVERSHOOT * (((wanted + NOISE_FLOOR) / (present + NOISE_FLOOR)) ** 0.5 - 1)).clip(0, MOST_GAIN)
+    return (OVERSHOOT * (((wanted + NOISE_FLOOR) / (present + NOISE_FLOOR)) ** 0.5 - 1)).clip(0.0, MOST_GAIN)
 
 
 def detail_energy(image: Tensor) -> Tensor:
     return _energy(_detail(image))
 
 
-def with_grain(frames: Tensor, energy: Tensor, amount: Tensor) -> Tensor:
-    detail = _detail(frames)
-    share = missing_share(energy, _energy(detail)) * (amount / UNIT)
-    return frames + detail * resize(share.to(frames.dtype), CELL_PX)
+def with_grain(frames: Tensor, energy: Tensor, amount: Tensor) -> tuple[Tensor, Tensor]:
+    """Also returns the energy that the frames had."""
+    present = _energy(detail := _detail(frames))
+    share = missing_share(energy, present) * (amount / UNIT)
+    return frames + detail * resize(share.to(frames.dtype), CELL_PX), present
 
 
 def _detail(image: Tensor) -> Tensor:
@@ -47,7 +48,7 @@ def _detail(image: Tensor) -> Tensor:
 
 
 def _energy(detail: Tensor) -> Tensor:
-    return box(resize(detail * detail, 1 / CELL_PX).float(), 3)
+    return box(resize(halve(detail * detail), 2 / CELL_PX).float(), 3)
 
 
 def image_detail_energy(image: Image) -> NDArray[np.float32]:

@@ -31,7 +31,7 @@ class PairGraph(nn.Module):
 
 
 class BetweenGraph(nn.Module):
-    """Event tensors, controls and a context → uint8 (B, H, W, C) frames, their flows, mean brightness and confidence.
+    """Event tensors, controls and a context → uint8 (B, H, W, C) frames, their flows, a mean and their confidence.
 
     The controls (B, 2, 1, 1) are τ, and 1 to keep the grain or 0 not to. The mean is there to show a NaN, which the
     conversion to uint8 would hide. A peer's network gets no grain, and its confidence is 0.
@@ -48,13 +48,13 @@ class BetweenGraph(nn.Module):
             *own_context, energy0, energy1 = context
             estimate = self.network.estimate(own_context, whole, before, tau)
             energy = energy1 if self.network.predicts else energy0 + (energy1 - energy0) * tau
-            frames, flows = with_grain(estimate.frame.to(whole.dtype), energy, grain), estimate.flows
+            (frames, witness), flows = with_grain(estimate.frame.to(whole.dtype), energy, grain), estimate.flows
             confidence = 1 - (estimate.log_error[:, 0] + math.log(255)) / math.log(LEAST_SURE_LEVELS)
         else:
             frames, flows = self.network.between(context, whole, before, tau)
-            confidence = flows[-1][:, 0] * 0
+            witness, confidence = frames, flows[-1][:, 0] * 0
         levels = (frames * 255).to(whole.dtype)[:, :, : self.height, : self.width].permute(0, 2, 3, 1)
-        return self._rounded(levels), flows[-1], levels.flatten(1).float().mean(1), self._rounded(confidence * 255)
+        return self._rounded(levels), flows[-1], witness.flatten(1).float().mean(1), self._rounded(confidence * 255)
 
     def _rounded(self, levels: Tensor) -> Tensor:
         return levels.clamp(0, 255).round().to(self.level_dtype)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from a2of_stream.packets import FrameFormat, host_now_us
 from a2of_stream.pipeline.engine_slot import EngineSlot
@@ -10,6 +11,9 @@ from a2of_stream.pipeline.pairing import Pair, Pairing
 from a2of_stream.pipeline.policy import Policy, Timing
 from a2of_stream.pipeline.schedule import Schedule
 from a2of_stream.pipeline.statistics import Statistics
+
+if TYPE_CHECKING:  # it imports torch
+    from a2of_stream.engine.engine import Made
 
 FRAMES_ALONE = "no time for the network"
 _LOOP = "loop"  # the break at which a recording starts again, which loses nothing
@@ -53,8 +57,10 @@ class PairStage:
         policy, outbox, totals = self._policy, self._outbox, self._statistics.totals
         started_us, sinks_us, finishing_us = host_now_us(), outbox.sinks_us, outbox.finishing_us
         wanted, made_before = policy.wanted(pair, self._schedule), totals["new"]
-        if wanted:
-            yield from self._make(pair)
+        for batch, degraded in self._batches(pair) if wanted else ():
+            outbox.put_made(batch, degraded)
+            outbox.deliver(self._in_flight)
+            yield
         if not policy.overlaps_pairs:
             outbox.deliver()
         made = wanted if policy.overlaps_pairs else totals["new"] - made_before
@@ -72,7 +78,7 @@ class PairStage:
         if made:
             self._engine.worked()
 
-    def _make(self, pair: Pair) -> Iterator[None]:
+    def _batches(self, pair: Pair) -> Iterator[tuple["Made", str | None]]:
         """Starts each batch of new frames. It stops where the engine has failed."""
         maker, outbox = self._engine.maker, self._outbox
         if pair.first is None or maker is None or maker.frame_format != FrameFormat.of(pair.second.image):
@@ -83,19 +89,14 @@ class PairStage:
         times_us, keys = self._policy.choose(pair, self._schedule, maker, plan)
         self._on_burst(len(times_us) + 1)
         extras = Extras(outbox.wants_flow, outbox.wants_confidence)
-        batches = maker.interpolate(pair.first, pair.second, times_us, plan, keys, extras)
         degraded = pair.degraded or (FRAMES_ALONE if plan.pixels and not keys else None)
-        while times_us and self._engine.maker is maker:
-            try:
-                made = next(batches, None)
-            except Exception as error:  # whatever a runtime raises
-                outbox.engine_failed(error)
-                return
-            if made is None:
-                return
-            outbox.put_made(made, degraded)
-            outbox.deliver(self._in_flight)
-            yield
+        try:
+            for made in maker.interpolate(pair.first, pair.second, times_us, plan, keys, extras) if times_us else ():
+                yield made, degraded
+                if self._engine.maker is not maker:
+                    return
+        except Exception as error:  # whatever a runtime raises
+            outbox.engine_failed(error)
 
     @property
     def _in_flight(self) -> int:

@@ -83,9 +83,7 @@ def stream(device):
                 first, second, times_us, ring.fill, Extras(*(n % k == 0 for k in (2, 3, 4, 5)))
             )
     flows = [None if flow is None else flow[3, 3, 0] for batch in batches for flow in batch.flows()]
-    others = [
-        batch.download.wait().get(name, np.empty(0)).tolist() for batch in batches for name in ("confidence", "motion")
-    ]
+    others = [x.tolist() for name in ("confidence", "motion") for b in batches for x in b.download.wait().get(name, [])]
     return [image[-1, -1] for batch in batches for image in batch.images()], flows, others
 
 

@@ -142,10 +142,11 @@ def test_the_graphs_for_tensorrt_give_the_same(architecture, frame_format):
     inputs = [*(frame.random_(256) for frame in frames), whole.random_(3)]
     context = graphs.pair(*inputs)
     torch.testing.assert_close(ForTensorRt(graphs.pair)(*inputs), context, atol=2e-3, rtol=1e-3)
-    inputs = [whole, whole * torch.rand(2, 1, 1, 1), torch.tensor([0.3, 0.8]).view(2, 1, 1, 1), *context]
-    (levels, *others), (true_levels, *true_others) = ForTensorRt(graphs.between)(*inputs), graphs.between(*inputs)
+    inputs = [whole, whole * torch.rand(2, 1, 1, 1), torch.tensor([0.3, 1, 0.8, 0]).view(2, 2, 1, 1), *context]
+    levels, *others, confidence = ForTensorRt(graphs.between)(*inputs)
+    true_levels, *true_others, true_confidence = graphs.between(*inputs)
     torch.testing.assert_close(others, true_others, atol=2e-3, rtol=1e-3)
-    assert (levels - true_levels).abs().max() <= 1
+    assert (levels - true_levels).abs().max() <= 1 and (confidence - true_confidence).abs().max() <= 1
 
 
 def test_the_graphs_compile_whole():

@@ -82,7 +82,9 @@ def test_a_davis_is_reported_when_unplugged_and_resumes_when_it_returns(tmp_path
         assert cameras.report()["sources"]["camera"]["failure"] == "DAVIS346_00000411 was unplugged"
         plug.touch()
         after = poll_until(cameras, at_least(2, Frame))
+        frame_us = only(Frame, after)[-1].t_us
+        after += poll_until(cameras, at_least(2, Frame))  # a frame may arrive ahead of the samples of its time
         assert np.diff([frame.t_us for frame in only(Frame, before + after)]).min() > 0
         assert {frame.exposure_us for frame in only(Frame, after)} == {inivation.EXPOSURE_US}
         assert np.diff(joined_imu(before + after)["t_us"]).min() > 0
-        assert only(Frame, after)[-1].t_us in joined_imu(after)["t_us"]
+        assert frame_us in joined_imu(after)["t_us"]

@@ -15,7 +15,7 @@ from a2of_stream.pipeline.loop import Pipeline
 from a2of_stream.pipeline.policy import Policy
 from tests.timesync.rig import HEIGHT, INTERVAL_US, WIDTH, recording
 
-SETTINGS = Processing(factor=4, engine={"backend": "torch"})
+SETTINGS = Processing(factor=4, event_latency_ms=0, engine={"backend": "torch"})
 GEOMETRY = Geometry(SETTINGS, FrameFormat(HEIGHT, WIDTH, 1), (HEIGHT, WIDTH))
 
 

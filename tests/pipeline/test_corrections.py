@@ -1,0 +1,67 @@
+"""Parallax, latency and the shutter's bursts: each is found, and the frames are as good as without it."""
+
+import json
+
+import numpy as np
+import pytest
+
+from a2of_stream.cli import main
+from a2of_stream.events.analysis import Analyser
+from a2of_stream.packets import EventBatch, make_events, select_events, shift_events
+from tests.moving_clips import INTERVAL_US, SIZE, filmed, mixed, pan, patch, run, score_db
+
+
+def analysed(frames, events):
+    analyser = Analyser(SIZE)
+    analyser.events.push(EventBatch(events, 10 * INTERVAL_US))
+    return analyser.analyse(frames[1], frames[2]).correction
+
+
+def moved(events, right, down):
+    events = select_events(events, events["y"].astype(int) + down >= 0)
+    return make_events(events["t_us"], events["x"].astype(int) + right, events["y"].astype(int) + down, events["on"])
+
+
+@pytest.mark.parametrize("scene", [patch, pan])
+def test_sound_events_are_left_alone(scene):
+    correction = analysed(*filmed(scene))
+    assert correction.shifts is None and not correction.false_events
+
+
+@pytest.mark.parametrize(("right", "down"), [(8, 0), (-6, 5), (2, -8)])
+def test_parallax_is_found_and_costs_little(right, down):
+    frames, events = filmed(patch)
+    assert np.abs(analysed(frames, moved(events, right, down)).shifts[11, 7] - [right, down]).max() <= 1
+    scores_db = [score_db(run(frames, x, event_latency_ms=0).new, patch) for x in (events, moved(events, right, down))]
+    assert scores_db[1] > scores_db[0] - 0.5
+
+
+def test_a_given_latency_moves_the_events_and_never_the_frames():
+    frames, events = filmed(patch)
+    prompt, late = (run(frames, shift_events(events, ms * 1000), event_latency_ms=ms).frames for ms in (0, 7))
+    assert all(a.t_us == b.t_us and np.array_equal(a.image, b.image) for a, b in zip(prompt, late, strict=True))
+
+
+def test_the_latency_is_tracked():
+    frames, events = filmed(patch, 7)
+    tracked, ignored = (run(frames, shift_events(events, 5000), event_latency_ms=ms) for ms in ("auto", 0))
+    assert 3.5 < tracked.status["event_latency_ms"] < 6.5
+    assert score_db(tracked.new[9:], patch) > score_db(ignored.new[9:], patch) + 1
+
+
+def test_the_shutters_bursts_are_left_out():
+    frames, events = filmed(patch)
+    random, count = np.random.default_rng(0), 30_000
+    t_us = random.integers(1, 4, count) * INTERVAL_US - random.integers(100, 400, count)
+    bursts = make_events(t_us, random.integers(0, SIZE[1], count), random.integers(0, SIZE[0], count), t_us * 0)
+    start_us, end_us = analysed(frames, mixed(events, bursts)).false_events.bursts_us
+    assert 2 * INTERVAL_US - 500 <= start_us <= 2 * INTERVAL_US - 400 and end_us - start_us <= 500
+    assert score_db(run(frames, mixed(events, bursts)).new, patch) > score_db(run(frames, events).new, patch) - 0.2
+
+
+def test_the_plate_is_registered_and_keeps_its_detail(recordings, capsys):
+    clip = str(recordings / "hsergb_spinning_plate")
+    assert main(["evaluate", clip, "--json", "--set=engine.backend=torch", "--crop=192,192,576,480", "--end=0.09"]) == 0
+    scores = json.loads(capsys.readouterr().out)["mean"]["all"]
+    assert scores["a2of"]["moving_psnr_db"] > scores["blend"]["moving_psnr_db"] + 6.5
+    assert 0.9 < scores["a2of"]["detail"] < 1.1 and scores["blend"]["detail"] < 0.8
