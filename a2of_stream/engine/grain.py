@@ -15,8 +15,8 @@ from a2of_stream.model.layers import box, halve, luma, resize
 from a2of_stream.packets import Image
 
 CELL_PX = 16
-OVERSHOOT = 1.8  # the detail that is left is coarser than the neighbours', so equal energy would still look soft
-MOST_GAIN = 0.7  # more would turn spray into speckle
+SLOPE, OVERSHOOT = 1.1, 0.15  # the detail that is left is coarser than the neighbours', so it needs a little more
+LEAST_LIMIT, MOST_LIMIT, MOST_ADDED = 0.6, 3.0, 1.0  # strong detail gains little, or spray would turn into speckle
 UNIT = 64  # of detail, for white: its square must fit float16
 NOISE_FLOOR = 4e-4
 
@@ -25,7 +25,10 @@ Energy = TypeVar("Energy", Tensor, NDArray[np.float32])
 
 def missing_share(wanted: Energy, present: Energy) -> Energy:
     """By how much of itself to add to the detail."""
-    return (OVERSHOOT * (((wanted + NOISE_FLOOR) / (present + NOISE_FLOOR)) ** 0.5 - 1)).clip(0.0, MOST_GAIN)
+    amplitude = (present + NOISE_FLOOR) ** 0.5
+    lack = ((wanted + NOISE_FLOOR) ** 0.5 / amplitude - 1).clip(min=0.0)
+    limit = (MOST_ADDED / amplitude).clip(LEAST_LIMIT, MOST_LIMIT)
+    return limit - (limit - SLOPE * lack - lack.clip(max=OVERSHOOT)).clip(min=0.0)
 
 
 def detail_energy(image: Tensor) -> Tensor:
@@ -40,11 +43,11 @@ def with_grain(frames: Tensor, energy: Tensor, amount: Tensor) -> tuple[Tensor, 
 
 
 def _detail(image: Tensor) -> Tensor:
-    """The brightness less its mean over 3×3 pixels."""
+    """The brightness less the mean of its four neighbours."""
     brightness = luma(image)
     padded = F.pad(brightness, [1] * 4, "replicate")
-    rows = padded[:, :, :-2] + padded[:, :, 1:-1] + padded[:, :, 2:]
-    return brightness * UNIT - (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) * (UNIT / 9)
+    around = padded[:, :, :-2, 1:-1] + padded[:, :, 2:, 1:-1] + padded[:, :, 1:-1, :-2] + padded[:, :, 1:-1, 2:]
+    return brightness * UNIT - around * (UNIT / 4)
 
 
 def _energy(detail: Tensor) -> Tensor:
@@ -52,13 +55,15 @@ def _energy(detail: Tensor) -> Tensor:
 
 
 def image_detail_energy(image: Image) -> NDArray[np.float32]:
-    """Of a whole 8-bit image, for frames that are made on the host. Every fourth band of rows stands for it."""
-    bands = image[: len(image) // 16 * 16].reshape(-1, 16, *image.shape[1:])[:, :4] if len(image) >= 16 else image[None]
-    rows = bands.reshape(-1, *image.shape[1:])
-    detail = cv2.absdiff(rows, cv2.blur(rows, (3, 3))).reshape(len(bands), bands.shape[1], -1)[:, 1:3]
-    return np.array(cv2.norm(detail.reshape(-1), cv2.NORM_L2SQR) / max(detail.size, 1) * (UNIT / 255) ** 2, np.float32)
+    """Of a whole 8-bit image, for frames that are made on the host. One row in eight stands for it."""
+    if min(image.shape[:2]) < 3:
+        return np.zeros((), np.float32)
+    above, row, below = (image[start : len(image) - 2 + start : 8].astype(np.int16) for start in range(3))
+    detail = 4 * row[:, 1:-1] - row[:, :-2] - row[:, 2:] - above[:, 1:-1] - below[:, 1:-1]
+    return np.array(cv2.norm(detail, cv2.NORM_L2SQR) / detail.size * (UNIT / 4 / 255) ** 2, np.float32)
 
 
 def image_with_grain(image: Image, energy: NDArray[np.float32]) -> Image:
     share = float(missing_share(energy, image_detail_energy(image)))
-    return np.asarray(cv2.addWeighted(image, 1 + share, cv2.blur(image, (3, 3)), -share, 0))
+    kernel = np.array([[0, -share / 4, 0], [-share / 4, 1 + share, -share / 4], [0, -share / 4, 0]], np.float32)
+    return np.asarray(cv2.filter2D(image, -1, kernel, borderType=cv2.BORDER_REPLICATE))

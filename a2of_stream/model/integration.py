@@ -7,6 +7,7 @@ from a2of_stream.model.layers import DARK, halve
 
 PRIOR_STEP = 0.2  # the contrast step, in log intensity, of a pair with too few events to fit it
 PRIOR_STEP_WEIGHT = 2e-3
+LEAST_EXPLAINED = 4e-4  # squared change for each squared count, at which the fit and the prior weigh the same
 MOST_FITTED_COUNT = 24  # so that a hot pixel does not decide the fit
 MOST_LOG_CHANGE = 4
 
@@ -22,7 +23,10 @@ def contrast_steps(log_change: Tensor, counts: Tensor) -> Tensor:
     fall = PRIOR_STEP * PRIOR_STEP_WEIGHT - off_change
     determinant = (on_on * off_off - on_off * on_off).clamp(min=PRIOR_STEP_WEIGHT**2)
     steps = torch.cat([off_off * rise + on_off * fall, on_off * rise + on_on * fall], 1) / determinant
-    return steps.clamp(0.02, 1.0)
+    # A thing that comes and goes within the pair leaves events and no change, which would fit steps of 0.
+    explained = (steps[:, :1] * on_change - steps[:, 1:] * off_change).relu()
+    trust = explained / (explained + LEAST_EXPLAINED * (on_on + off_off))
+    return (PRIOR_STEP + (steps - PRIOR_STEP) * trust).clamp(0.02, 1.0)
 
 
 def changed_by(intensity: Tensor, log_change: Tensor, dark: float = DARK) -> Tensor:

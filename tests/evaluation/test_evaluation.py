@@ -8,7 +8,7 @@ import torch
 
 from a2of_stream import Frame, Interpolator, open_recording
 from a2of_stream.cli import main
-from a2of_stream.evaluation.metrics import psnr_db
+from a2of_stream.evaluation.metrics import detail, motion_mask, psnr_db
 from a2of_stream.model.architecture import Architecture
 from a2of_stream.model.weights import build_network, load_network, save_network
 from tests.docs_pages import DOCS
@@ -42,7 +42,7 @@ def scores(capsys, *arguments):
 
 
 def test_the_figures_are_those_of_the_skipped_frames(clip, capsys):
-    frames, interpolate = list(open_recording(clip).frames()), Interpolator(backend="torch")
+    frames, interpolate = list(open_recording(clip).frames()), Interpolator(backend="torch", keep_grain=False)
     events, ours, blend = list(open_recording(clip).events()), [], []
     for first, *truths, second in (frames[n : n + 5] for n in range(0, 24, 4)):
         for k, (image, truth) in enumerate(
@@ -52,13 +52,31 @@ def test_the_figures_are_those_of_the_skipped_frames(clip, capsys):
             blend.append(
                 psnr_db((first.image * (1 - k / 4) + second.image * (k / 4)).round().astype("u1"), truth.image)
             )
-    result = scores(capsys, clip, "--skip", 3)["recordings"][0]
+    result = scores(capsys, clip, "--skip", 3, "--set=event_latency_ms=0")["recordings"][0]
     assert result["frames"] == 18
     assert result["all"]["a2of"]["psnr_db"] == pytest.approx(np.mean(ours), abs=0.05)
     assert result["middle"]["a2of"]["psnr_db"] == pytest.approx(np.mean(ours[1::3]), abs=0.05)
     assert result["all"]["blend"]["psnr_db"] == pytest.approx(np.mean(blend), abs=0.01)
     withheld = scores(capsys, clip, "--withhold-events")
     assert not withheld["events"] and withheld["mean"]["all"]["a2of"]["psnr_db"] < np.mean(ours) - 2
+
+
+def test_prediction_is_scored_from_the_second_pair_beside_the_held_frame(clip, capsys):
+    frames, result = list(open_recording(clip).frames()), scores(capsys, clip, "--mode=predict")
+    held = [psnr_db(frames[n // 4 * 4].image, frames[n].image) for n in range(4, 24) if n % 4]
+    assert (result["mode"], result["mean"]["frames"], list(result["mean"]["all"])) == ("predict", 15, ["a2of", "hold"])
+    ours, hold = result["mean"]["all"].values()
+    assert hold["psnr_db"] == pytest.approx(np.mean(held)) and ours["moving_psnr_db"] > hold["moving_psnr_db"] + 4
+
+
+def test_the_moving_figure_leaves_out_what_is_still():
+    still = np.full((40, 40), 100, np.uint8)
+    moved = still.copy()
+    moved[18:22, 18:22] = 200
+    mask = motion_mask([still, moved])
+    assert mask[12:28, 14:26].all() and not mask[:11].any() and not motion_mask([still, still + 12]).any()
+    assert psnr_db(still + 10 * mask, still, mask) == pytest.approx(20 * np.log10(25.5))
+    assert detail(moved // 2, moved) == pytest.approx(0.25, abs=0.001)
 
 
 def test_the_mean_weighs_recordings_alike(clip, tmp_path, capsys):

@@ -56,7 +56,8 @@ def test_the_shutters_bursts_are_left_out():
     bursts = make_events(t_us, random.integers(0, SIZE[1], count), random.integers(0, SIZE[0], count), t_us * 0)
     start_us, end_us = analysed(frames, mixed(events, bursts)).false_events.bursts_us
     assert 2 * INTERVAL_US - 500 <= start_us <= 2 * INTERVAL_US - 400 and end_us - start_us <= 500
-    assert score_db(run(frames, mixed(events, bursts)).new, patch) > score_db(run(frames, events).new, patch) - 0.2
+    clean, cleaned = (score_db(run(frames, x, event_latency_ms=0).new, patch) for x in (events, mixed(events, bursts)))
+    assert cleaned > clean - 0.2
 
 
 def test_the_plate_is_registered_and_keeps_its_detail(recordings, capsys):

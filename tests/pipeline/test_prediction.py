@@ -24,8 +24,7 @@ def test_the_ticks_are_steady_and_a_captured_frame_is_its_own_prediction():
 @pytest.mark.parametrize("fps", [7, 60, 100])
 def test_a_rate_has_an_even_grid(fps):
     times_us = [frame.t_us for frame in run(*filmed(patch), mode="predict", factor=None, fps=fps).frames]
-    assert times_us == [round(step * 1e6 / fps) for step in range(int(0.1599 * fps) + 1)][: len(times_us)]
-    assert times_us[-1] > 160_000 - 1.01e6 / fps
+    assert times_us == [round(step * 1e6 / fps) for step in range(fps * 16 // 100 + 1)]
 
 
 @pytest.mark.parametrize(("now_us", "latency_ms"), [(10_000, "auto"), (90_000, 15), (110_000, -3), (210_000, "auto")])

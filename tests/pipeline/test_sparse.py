@@ -73,7 +73,7 @@ def test_a_thing_that_is_in_neither_frame_appears():
         return with_patch(60 + (t_us - 50_000) / 1000, 80) if 50_000 <= t_us <= 70_000 else still(0)
 
     middle = next(frame for frame in run(*filmed(crossing)).new if frame.t_us == 60_000)
-    assert score_db([middle], crossing) > score_db([Frame(levels(still(0)), 60_000)], crossing) + 3
+    assert score_db([middle], crossing) > score_db([Frame(levels(still(0)), 60_000)], crossing) + 10
 
 
 def test_smooth_motion_shares_its_flow_and_erratic_motion_does_not():
@@ -81,7 +81,8 @@ def test_smooth_motion_shares_its_flow_and_erratic_motion_does_not():
     assert [frame.method for frame in shared.new] == ["warp", "network"] * 3 + ["warp"]
     assert shared.status["totals"]["warped"] == 4 and {frame.method for frame in dense.new} == {"network"}
     assert score_db(shared.new, pan) > score_db(dense.new, pan) - 0.15
-    assert np.allclose(np.median(shared.new[2].flow, (0, 1)), [2.25, 0.75, -3.75, -1.25], atol=0.3)
+    for warped, made in zip(shared.new, dense.new):
+        assert np.allclose(np.median(warped.flow, (0, 1)), np.median(made.flow, (0, 1)), atol=0.3)
     assert {frame.method for frame in run(*filmed(lurch, 2), factor=8).new} == {"network"}
 
 
@@ -92,4 +93,6 @@ def test_economy_keeps_the_rate_the_motion_and_the_grain(keys):
     assert [frame.t_us for frame in made] == list(range(5000, 40_000, 5000))
     assert sum(not frame.warped for frame in made) == keys and score_db(made, pan) > 32
     assert {frame.degraded for frame in made} == {None if keys else FRAMES_ALONE}
-    assert all(0.8 < detail(frame.image, frames[0].image) < 1.2 for frame in made)
+    plain = run(frames, events, policy=Watching(keys), factor=8).new
+    kept, lost = (np.mean([detail(frame.image, frames[0].image) for frame in each]) for each in (made, plain))
+    assert 0.75 < kept < 1.1 and lost < 0.4
