@@ -63,7 +63,9 @@ def filmed(scene, frames=4, noise_hz=0.5, grain=0.0):
     times_us, random = range(0, frames * INTERVAL_US + 1, STEP_US), np.random.default_rng(0)
     traits = Traits(on_noise_hz=noise_hz, off_noise_hz=noise_hz)
     events = simulate_events([scene(t_us) for t_us in times_us], times_us, traits)
-    images = {t_us: scene(t_us) + random.normal(0, grain / 255, SIZE) for t_us in times_us[: -1 : INTERVAL_US // STEP_US]}
+    images = {
+        t_us: scene(t_us) + random.normal(0, grain / 255, SIZE) for t_us in times_us[: -1 : INTERVAL_US // STEP_US]
+    }
     return [Frame(levels(image.clip(0, 1)), t_us) for t_us, image in images.items()], events
 
 
@@ -109,7 +111,9 @@ _opened = cache(open_engine)
 
 
 def run(frames, events, sparse=True, policy=None, batch_us=5000, **settings):
-    settings = Processing(engine={"backend": "torch", "sparse": sparse}, **{"factor": 4, "keep_grain": False} | settings)
+    settings = Processing(
+        engine={"backend": "torch", "sparse": sparse}, **{"factor": 4, "keep_grain": False} | settings
+    )
     frame_format, sink = FrameFormat.of(frames[0].image), Keeper()
     sink.takes_both_streams = settings.mode == "both"
     geometry = Geometry(settings, frame_format, frame_format[:2])

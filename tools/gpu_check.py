@@ -63,7 +63,11 @@ def plan(on_gpu: bool, recording: str) -> tuple[list[Step], list[Step], list[Tar
         Target("720p predicted, frames/s", prediction, "frames/s", 980),  # of the 990 that a factor of 33 asks for
         Target("720p predicted, p99 ms", prediction, "p99 ms", 3, at_most=True),
     ]
-    return first, list(dict.fromkeys([live, fast_large, prediction, events, fast_small, Step("profile", (large,))])), targets
+    return (
+        first,
+        list(dict.fromkeys([live, fast_large, prediction, events, fast_small, Step("profile", (large,))])),
+        targets,
+    )
 
 
 class Report:

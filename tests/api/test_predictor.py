@@ -48,7 +48,9 @@ def test_tensors_give_tensors():
     predictor.add_events(rows)
     predictor.add_frame(first)
     frame = predictor(10_000, confidence=True)
-    assert frame.image.shape == frame.confidence.shape == first.image.shape and not torch.equal(frame.image, first.image)
+    assert frame.image.shape == frame.confidence.shape == first.image.shape and not torch.equal(
+        frame.image, first.image
+    )
 
 
 def test_misuse_is_named():

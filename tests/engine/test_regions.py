@@ -51,7 +51,9 @@ def test_the_whole_frame_is_taken_when_no_canvas_has_room():
 
 def test_the_background_follows_the_exposure_and_keeps_its_grain():
     random = np.random.default_rng(0)
-    ends = [Frame(random.normal(mean, 3, (64, 64)).round().astype(np.uint8), t_us) for mean, t_us in ((100, 0), (120, 8))]
+    ends = [
+        Frame(random.normal(mean, 3, (64, 64)).round().astype(np.uint8), t_us) for mean, t_us in ((100, 0), (120, 8))
+    ]
     for t_us in range(1, 8):
         image = Compositor(*ends, NO_CHANGE, Extras(grain=True)).background(t_us).image
         assert abs(image.mean() - (100 + 2.5 * t_us)) < 0.3 and 0.93 < image.std() / 3 < 1.07

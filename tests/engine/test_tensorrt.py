@@ -13,7 +13,7 @@ import onnxruntime
 import pytest
 import torch
 
-from a2of_stream import Frame, InputError, Interpolator, make_events, open_recording
+from a2of_stream import Frame, InputError, make_events, open_recording
 from a2of_stream.engine.backends import tensorrt_backend
 from a2of_stream.engine.backends.onnx_export import to_onnx
 from a2of_stream.engine.backends.tensorrt_backend import Plan
@@ -159,7 +159,9 @@ def touched_bytes(built):
     return sum(math.prod(map(int, re.findall(r"\d+", shape))) * BYTES.get(kind, 4) for shape, kind in tensors)
 
 
-@pytest.mark.xfail(reason="a missed target: grain, confidence and colour add a tenth; see docs/benchmarks.md", strict=True)
+@pytest.mark.xfail(
+    reason="a missed target: grain, confidence and colour add a tenth; see docs/benchmarks.md", strict=True
+)
 def test_a_720p_pair_at_factor_8_touches_half_of_8_5_gb_at_most(built):
     assert touched_bytes(built) <= 4.26e9
 
@@ -172,7 +174,12 @@ def test_a_720p_pair_at_factor_8_touches_no_more_than_the_docs_say(built):
 def test_its_inputs_and_outputs(built):
     plan = Plan(trt, StandIn(None), built.models[2], "cpu")
     layouts = [(tuple(x.shape), x.dtype) for x in plan.outputs]
-    assert layouts == [((2, 720, 1280, 3), torch.uint8), ((2, 4, 360, 640), torch.float32), ((2,), torch.float32), ((2, 360, 640), torch.uint8)]
+    assert layouts == [
+        ((2, 720, 1280, 3), torch.uint8),
+        ((2, 4, 360, 640), torch.float32),
+        ((2,), torch.float32),
+        ((2, 360, 640), torch.uint8),
+    ]
     with pytest.raises(EngineError, match=r"the plan takes \[\(\(1, 4, 720, 1280\), torch.float16.*\(\(2, 2, 1, 1\)"):
         plan.bind([torch.zeros(3)])
 

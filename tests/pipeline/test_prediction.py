@@ -14,7 +14,9 @@ def test_the_ticks_are_steady_and_a_captured_frame_is_its_own_prediction():
     frames, events = filmed(patch)
     sink = run(frames, between(events, 0, 150_000), mode="predict")
     assert [frame.t_us for frame in sink.frames] == list(range(0, 150_001, 10_000))
-    assert [frame.predicted_from_us for frame in sink.frames] == [t_us for t_us in range(0, 160_000, 40_000) for _ in range(4)]
+    assert [frame.predicted_from_us for frame in sink.frames] == [
+        t_us for t_us in range(0, 160_000, 40_000) for _ in range(4)
+    ]
     assert all(ours.image is theirs.image for ours, theirs in zip(sink.frames[::4], frames, strict=True))
     assert sink.status["totals"]["predicted"] == 16 and not sink.status["losses"]
     held = [Frame(frames[frame.t_us // INTERVAL_US].image, frame.t_us) for frame in sink.new[3:]]
@@ -39,7 +41,9 @@ def test_nothing_later_changes_a_frame(now_us, latency_ms):
         run(x[:end], between(y, 0, now_us + 20_000), mode="predict", event_latency_ms=latency_ms, batch_us=7000).frames
         for x, y in ((frames, events), (changed_frames, changed_events))
     )
-    same = [np.array_equal(a.image, b.image) and np.array_equal(a.confidence, b.confidence) for a, b in zip(first, second)]
+    same = [
+        np.array_equal(a.image, b.image) and np.array_equal(a.confidence, b.confidence) for a, b in zip(first, second)
+    ]
     assert all(same[: now_us // 10_000 + 1]) and not all(same)
 
 

@@ -54,7 +54,10 @@ def flicker(left, top, side):
 def test_false_events_in_a_still_scene_cost_nothing_and_change_nothing(fault):
     frames, events = filmed(still, noise_hz=1.5 if fault == "noise" else 0.5, grain=1.5)
     t_us = np.arange(1, 4 * INTERVAL_US, 20)
-    extra = {"hot pixels": make_events(t_us, 17 + t_us % 7 * 30, 23 + t_us % 3 * 50, t_us * 0), "flicker": flicker(96, 64, 24)}
+    extra = {
+        "hot pixels": make_events(t_us, 17 + t_us % 7 * 30, 23 + t_us % 3 * 50, t_us * 0),
+        "flicker": flicker(96, 64, 24),
+    }
     policy = Watching()
     made = run(frames, mixed(events, extra.get(fault, no_events())), policy=policy).new
     assert np.median(policy.shares) == 0
