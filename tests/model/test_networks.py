@@ -8,7 +8,14 @@ from a2of_stream.engine.backends.onnx_export import to_onnx
 from a2of_stream.engine.graphs import Graphs
 from a2of_stream.errors import InputError
 from a2of_stream.model.architecture import Architecture
-from a2of_stream.model.weights import SHIPPED_WEIGHTS, build_network, choose_weights, load_network, save_network
+from a2of_stream.model.weights import (
+    OPTIONAL_HEADS,
+    SHIPPED_WEIGHTS,
+    build_network,
+    choose_weights,
+    load_network,
+    save_network,
+)
 from a2of_stream.packets import FrameFormat
 
 ARCHITECTURES = {
@@ -87,7 +94,7 @@ def test_weights_of_the_larger_sizes_open_whole(fusion, down, out, tmp_path):
         "refine.up.0": (128, 48, 1, 1),
         "refine_out.0": (24, 32, out, out),
     }
-    tensors = load_file(SHIPPED_WEIGHTS)
+    tensors = {name: x for name, x in load_file(SHIPPED_WEIGHTS).items() if not name.startswith(OPTIONAL_HEADS)}
     for name, shape in kernels.items():
         tensors |= {f"{name}.weight": torch.rand(shape), f"{name}.bias": torch.rand(shape[0])}
     architecture = '{"network":"realtime","masks":"anisotropic","pwc":null,"width":1.0,"fusion":"' + fusion + '"}'
@@ -111,9 +118,9 @@ def test_a_foreign_file_is_refused(metadata, message, tmp_path):
 
 
 def test_weights_without_the_colour_and_error_heads_open_with_them_at_zero(tmp_path):
-    shipped, heads = load_network(), ("chroma_out.", "error_out.")
+    shipped = load_network()
     metadata = {"format_version": "1", "architecture": shipped.architecture.model_dump_json()}
-    tensors = {name: x for name, x in shipped.state_dict().items() if not name.startswith(heads)}
+    tensors = {name: x for name, x in shipped.state_dict().items() if not name.startswith(OPTIONAL_HEADS)}
     save_file(tensors, tmp_path / "w", metadata)
     loaded = load_network(tmp_path / "w").state_dict()
     assert all(torch.equal(x, tensors.get(name, x * 0)) for name, x in loaded.items()) and len(loaded) > len(tensors)
