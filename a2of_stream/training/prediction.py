@@ -19,8 +19,8 @@ MOST_MISSING = 0.45  # of the time since the last frame, the share whose events 
 SHORT_TAU = 0.2  # so soon after a frame, all may be missing
 STREAM_START_SHARE = 0.05  # of the examples: one frame, and no pair
 FROM_REST_SHARE = 0.04  # nothing moved in the pair
-STILL_SHARE = 0.04  # nor since
-NOISE_PAIRS = (0.5, 30.0)  # how long it has added up. `tau` does not show it, or a large one would mean a still scene.
+STILL_SHARE = 0.05  # nor since
+STILL_TAU = (0.5, 30.0)  # noise adds up while frames are lost
 ZOOMED_SHARE, ZOOM = 0.3, (1.3, 2.0)  # a part of a pair holds less motion than a camera's whole interval
 STEADY_SHARE = 0.65  # of the draws of scenes go by how steadily things move in them
 UNCHANGED_LEVELS = 0.7
@@ -135,6 +135,7 @@ def _with_still_scenes(batch: Batch, chance: Chance) -> Batch:
     each, size = (1, 1, 1), batch.whole.shape[2:]
     still = chance.flag(STILL_SHARE, *each)
     rested = chance.flag(FROM_REST_SHARE, *each).maximum(still)
+    tau = torch.lerp(batch.tau, chance.spread(*STILL_TAU, *each), still)
     rate = chance.spread(0.002, 0.2, *each) * chance.spread(0.2, 2, 2, 1, 1) * (chance.noise(1, *size) * 0.8).exp()
 
     def noise(pairs: Tensor) -> Tensor:
@@ -145,7 +146,8 @@ def _with_still_scenes(batch: Batch, chance: Chance) -> Batch:
         i0=torch.lerp(batch.i0, batch.i1, rested),
         target=torch.lerp(batch.target, batch.i1, still),
         whole=batch.whole * (1 - rested) + noise(rested),
-        before=batch.before * (1 - still) + noise(still * chance.spread(*NOISE_PAIRS, *each)),
+        before=batch.before * (1 - still) + noise(still * tau),
+        tau=tau,
         pair_flow=batch.pair_flow * (1 - rested),
         tau_flow=batch.tau_flow * (1 - still),
     )
