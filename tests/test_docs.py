@@ -71,7 +71,9 @@ def test_the_engine_commands_ask_for_the_right_builds(monkeypatch):
     for line in commands("engines", ["python", "tools/build_engine.py"]):
         monkeypatch.setattr(sys, "argv", ["build_engine.py", *line])
         assert run_tool(build_engine, None) == 0
-    assert asked == [("346×260 grey", "auto"), ("346×260 grey", "openvino"), ("1280×720 colour", "tensorrt-rtx")]
+    whole = [("346×260 grey", "auto"), ("346×260 grey", "openvino"), ("1280×720 colour", "tensorrt-rtx")]
+    assert [x for x in asked if x in whole] == whole
+    assert ("144×112 grey", "openvino") in asked and asked[-2:] == [whole[-1], ("512×288 colour", "tensorrt-rtx")]
 
 
 def test_every_top_level_key_is_documented():

@@ -91,6 +91,7 @@ class _FillGraphs:
     def fill(self, slots: int, start: int, end: int, request: Request) -> None:
         if (kind := (slots, request.sources is not None)) not in self._finishers:
             self._finishers[kind] = self._pool.capture(self._finisher(*kind))
+            self._upload.release()  # the capture's warm-up reads the request
         *lists, sources = np.split(self._upload.staging(), self._starts)
         window = start, end, request.t0_us, request.t1_us
         for target, values in zip(lists, (window, request.cuts_us, *request.false_events)):

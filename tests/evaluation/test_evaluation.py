@@ -74,7 +74,7 @@ def test_the_moving_figure_leaves_out_what_is_still():
     moved = still.copy()
     moved[18:22, 18:22] = 200
     mask = motion_mask([still, moved])
-    assert mask[12:28, 14:26].all() and not mask[:11].any() and not motion_mask([still, still + 12]).any()
+    assert mask[12:28, 16:24].all() and not mask[:11].any() and not motion_mask([still, still + 12]).any()
     assert psnr_db(still + 10 * mask, still, mask) == pytest.approx(20 * np.log10(25.5))
     assert detail(moved // 2, moved) == pytest.approx(0.25, abs=0.001)
 

@@ -17,8 +17,8 @@ from tools.soak.faults import FaultySettings, current_fault
 def _run(orders: Path, preset: str, assignments: list[str]) -> None:
     sound_fill = EventRing.fill
 
-    def fill(ring: EventRing, out: Tensor, *pair: Any) -> bool:
-        all_events, fault = sound_fill(ring, out, *pair), current_fault(orders)
+    def fill(ring: EventRing, out: Tensor, *pair: Any, **options: Any) -> bool:
+        all_events, fault = sound_fill(ring, out, *pair, **options), current_fault(orders)
         if fault == "engine error":
             raise RuntimeError("a fault that the soak program asked for")
         if fault == "NaN":

@@ -77,7 +77,7 @@ class Watched:
 
     @property
     def status(self) -> dict[str, Any]:
-        return self.subscriber.status or {"losses": {}, "sources": {}}
+        return {"losses": {}, "sources": {}} | (self.subscriber.status or {})
 
     def wait_until_started(self) -> None:
         wait_for(lambda: self.status["sources"] or self.process.poll() is not None, START_S, "the start")
