@@ -28,7 +28,7 @@ def here(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.parametrize("page", ["../README", "running", "operation"])
+@pytest.mark.parametrize("page", ["../README", "running", "prediction", "operation"])
 def test_the_commands(page, clip, here):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
@@ -59,6 +59,13 @@ def test_the_python_examples(clip, capsys):
     for example in examples("python", "python"):
         exec(example.replace("clip.aedat4", str(clip)).replace("260, 346", "48, 64"), {})
     assert capsys.readouterr().out.splitlines() == ["(1, 48, 64)", "(3, 48, 64)"]
+
+
+def test_the_closed_loop_has_a_third_of_the_cameras_error(capsys):
+    (example,) = examples("prediction", "python")
+    exec(example.replace("Predictor()", "Predictor(backend='torch')"), {})
+    errors_px = {name: float(error) for name, error in map(str.split, capsys.readouterr().out.splitlines())}
+    assert 0 < errors_px["predicted"] <= errors_px["camera"] / 3
 
 
 def test_the_engine_commands_ask_for_the_right_builds(monkeypatch):

@@ -1,4 +1,4 @@
-# A narrow paper network, small enough to compare its switches on a CPU (docs/model-card.md).
+# A narrow paper network, small enough to compare its switches on a CPU (docs/benchmarks.md).
 output: runs/ablation
 architecture:
   network: paper

@@ -32,11 +32,12 @@ import sys
 from a2of_stream.cli import main
 from a2of_stream.engine import loading
 from a2of_stream.events import cuda_store, ring
-from a2of_stream.pipeline import engine_slot, run
+from a2of_stream.pipeline import engine_slot, governor, run
 from tests.simulated_cuda import SimulatedCuda
 
 loading.BATCH_PIXELS, cuda_store.CHUNK_EVENTS, pushes, push = 200_000, (1 << 14,), [], ring.EventRing.push
 ring.EventRing.push = lambda *arguments: (pushes.append(0), eval(sys.argv[1]), push(*arguments))[-1]
+governor.BUSY_SHARE = 100  # this GPU is far too slow to keep up
 with SimulatedCuda() as cuda:
     run.in_background = lambda job: engine_slot.in_background(cuda.in_this_thread()(job))
     status = main([*sys.argv[2:], "--set=engine.precision=float32", "--set=max_delay_ms=5000"])
@@ -98,12 +99,13 @@ def test_a_real_recording_streams_in_order_and_sheds_what_does_not_fit(start, re
 @pytest.mark.parametrize("source", ["real", "simulated"])
 def test_a_recording_streams_through_the_cuda_path_as_a_cpu_makes_it(start, request, clip, source):
     path = request.getfixturevalue("recordings") / "davis346.aedat4" if source == "real" else clip
-    process, subscriber = start("recording.yaml", f"camera.path={path}", "event_latency_ms=0", program=("-c", ON_A_SIMULATED_GPU, "0"))
+    settings = f"camera.path={path}", "event_latency_ms=0", "factor=3"
+    process, subscriber = start("recording.yaml", *settings, program=("-c", ON_A_SIMULATED_GPU, "0"))
     frames = list(subscriber)
     assert process.wait() == 0, process.stderr.read()
     assert subscriber.status["backend"] == "torch float32" and "engine errors" not in subscriber.status["losses"]
 
-    recording, interpolate = a2of_stream.open_recording(path), a2of_stream.Interpolator(backend="torch")
+    recording, interpolate = a2of_stream.open_recording(path), a2of_stream.Interpolator(backend="torch", sparse=False)
     captured, events = [frame for frame in frames if not frame.interpolated], list(recording.events())
     assert [frame.t_us for frame in captured] == [frame.t_us for frame in recording.frames()]
     new = [frame for frame in frames if frame.method == "network" and not frame.degraded]
