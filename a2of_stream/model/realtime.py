@@ -230,4 +230,6 @@ class RealtimeA2OF(A2OF):
             parameters.append(torch.cat([*rows, error]))
         kernel, bias = parameters
         out = F.conv2d(features, kernel, bias, padding=int(kernel.shape[2]) // 2)
-        return F.pixel_shuffle(out[:, :-1], 2), out[:, -1:]
+        # Flat, or OpenVINO splits them with their channels last, one number at a time.
+        maps, error = (x.unflatten(2, out.shape[2:]) for x in out.flatten(2).split([len(bias) - 1, 1], 1))
+        return F.pixel_shuffle(maps, 2), error
