@@ -147,8 +147,8 @@ def gradients(device: str) -> Iterator[Row]:
 
 def live(device: str, size_text: str, seconds: str) -> Iterator[Row]:
     assignments = [f"engine.backend={_engine(device).backend}", "max_delay_ms=2000"]
-    formats = [frame_format_of(size(size_text))]
-    for row in live_benchmark.measure(assignments, formats, ["fixed"], [FACTOR], 4 * float(seconds)):
+    cameras = live_benchmark.cameras([frame_format_of(size(size_text))], ["fixed"])
+    for row in live_benchmark.measure(assignments, cameras, [FACTOR], 4 * float(seconds)):
         yield row
         if not row["new frames/s"]:
             raise ProductError("no new frame reached the subscriber")
@@ -157,8 +157,8 @@ def live(device: str, size_text: str, seconds: str) -> Iterator[Row]:
 def prediction(device: str, size_text: str, seconds: str) -> Iterator[Row]:
     """On a GPU, at about 1,000 frames a second."""
     assignments, factor = [f"engine.backend={_engine(device).backend}"], 33 if device == "cuda" else 2
-    formats = [frame_format_of(size(size_text))]
-    yield from prediction_benchmark.measure(assignments, formats, ["fixed"], [factor], 4 * float(seconds), ["predict"])
+    cameras = live_benchmark.cameras([frame_format_of(size(size_text))], ["fixed"])
+    yield from prediction_benchmark.measure(assignments, cameras, [factor], 4 * float(seconds), ["predict"])
 
 
 def throughput(device: str, size_text: str, seconds: str) -> Iterator[Row]:

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from a2of_stream.cameras.devices import EventSensorSettings, HotPixelMask, Watchdog, confirm, not_found, vendor_errors
-from a2of_stream.cameras.source import Source
+from a2of_stream.cameras.source import BATCH_US, Source
 from a2of_stream.errors import DeviceError, InputError
 from a2of_stream.packets import (
     EventBatch,
@@ -24,7 +24,6 @@ from a2of_stream.packets import (
 )
 
 MODELS = ("DAVIS", "DVXplorer")  # classes in dv.io.camera
-BATCH_US = 2000  # how often the driver hands events over; its default of 10 ms would add to the latency
 RESET_US = 200_000  # time that falls back by more than this has been reset
 MICROSECOND = timedelta(microseconds=1)
 ADVICE = "Check its USB cable and udev rules with `a2of-stream doctor`, or try `--config simulator.yaml`."

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import ClassVar, Literal
 
-from a2of_stream.cameras.playback import Playback, later, time_of
+from a2of_stream.cameras.playback import Playback, in_short_batches, later, time_of
 from a2of_stream.cameras.source import Source, SourceSettings
 from a2of_stream.packets import Break, Packet
 from a2of_stream.recordings import Recording, RecordingSettings
@@ -32,7 +32,7 @@ class RecordedSettings(SourceSettings, RecordingSettings):
         recording = Recording(self.path, self)
         recording.require_frames_and_events()
         recording.note_separate_starts()
-        playback = Playback(_looped(recording.packets) if self.loop else recording.packets())
+        playback = Playback(in_short_batches(_looped(recording.packets) if self.loop else recording.packets()))
         playback.name, playback.frame_format = self.path.name, recording.frame_format
         playback.sensor_size, playback.camera_info = recording.sensor_size, recording.camera_info
         return playback

@@ -7,6 +7,7 @@ from a2of_stream.common.settings import Settings
 from a2of_stream.geometry.camera_info import CameraInfo
 from a2of_stream.packets import FrameFormat, Packet
 
+BATCH_US = 2000  # how often a source hands events over; the usual 10 ms would add to the latency
 IDLE_S = 0.001  # the pause after a read that gave nothing
 
 

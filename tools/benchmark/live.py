@@ -10,13 +10,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from a2of_stream.cameras.simulated.camera import SimulatorSettings
 from a2of_stream.packets import FrameFormat, Status
+from a2of_stream.recordings import open_recording
 from a2of_stream.transport.subscriber import Subscriber
 from tools.benchmark.commands import peak_mb_at_end, start_command
 from tools.benchmark.workload import simulator
@@ -33,6 +34,25 @@ def _close_after(process: "subprocess.Popen[bytes]", subscribers: Sequence[Subsc
         subscriber.close()
 
 
+class Camera(NamedTuple):
+    name: str
+    frame_format: FrameFormat | None
+    preset: str
+    keys: dict[str, Any]
+
+
+def cameras(formats: Sequence[FrameFormat], scenes: Sequence[str], recordings: Sequence[str] = ()) -> list[Camera]:
+    """Recordings loop at their own pace."""
+    played = [
+        Camera(Path(x).name, open_recording(x).frame_format, "recording.yaml", {"path": x, "loop": True})
+        for x in recordings
+    ]
+    return played + [
+        Camera(f"simulator, {scene}", size, "simulator.yaml", simulator(size, scene).model_dump(exclude_unset=True))
+        for size, scene in itertools.product(formats, scenes)
+    ]
+
+
 class Arrival(NamedTuple):
     unix_us: int  # of the frame's instant
     arrived_us: int
@@ -45,15 +65,15 @@ class Watched(NamedTuple):
     peak_mb: int
 
 
-def watch(assignments: Sequence[str], camera: SimulatorSettings, seconds: float, predicted: Sequence[bool]) -> Watched:
+def watch(assignments: Sequence[str], camera: Camera, seconds: float, predicted: Sequence[bool]) -> Watched:
     """With a subscriber for each of `predicted`."""
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         endpoint, statuses = f"ipc://{folder}/stream", list[Status]()
-        keys = {f"camera.{key}": value for key, value in camera.model_dump(exclude_unset=True).items()}
-        settings = [*assignments, f"output.endpoint={endpoint}", *(f"{key}={value}" for key, value in keys.items())]
+        keys = (f"camera.{key}={value}" for key, value in camera.keys.items())
+        settings = [*assignments, f"output.endpoint={endpoint}", *keys]
         subscribers = [stack.enter_context(Subscriber(endpoint, predicted=each)) for each in predicted]
         duration = str(seconds + WARM_UP_US / 1e6)
-        process = start_command(["run", "--config", "simulator.yaml", "--duration", duration], settings, quiet=False)
+        process = start_command(["run", "--config", camera.preset, "--duration", duration], settings, quiet=False)
         threading.Thread(target=_close_after, args=[process, subscribers], daemon=True).start()
 
         def read(subscriber: Subscriber) -> list[Arrival]:
@@ -71,26 +91,20 @@ def watch(assignments: Sequence[str], camera: SimulatorSettings, seconds: float,
 
 
 def measure(
-    assignments: Sequence[str],
-    formats: Sequence[FrameFormat],
-    scenes: Sequence[str],
-    factors: Sequence[int],
-    seconds: float,
+    assignments: Sequence[str], sources: Sequence[Camera], factors: Sequence[int], seconds: float
 ) -> Iterator[dict[str, Any]]:
     """The latency runs from a pair's second frame being taken to its arrival, after the pair's new frames."""
-    for frame_format, scene, factor in itertools.product(formats, scenes, factors):
-        camera = simulator(frame_format, scene)
+    for camera, factor in itertools.product(sources, factors):
         (arrivals,), statuses, peak_mb = watch([*assignments, f"factor={factor}"], camera, seconds, [False])
         captured = [x for x in arrivals if x.method == "captured"]
         new = Counter(x.method for x in arrivals[arrivals.index(captured[0]) :] if x.method != "captured")
         p50_us, p99_us = np.percentile([x.arrived_us - x.unix_us for x in captured], [50, 99])
         yield {
-            "size": str(frame_format),
-            "scene": scene,
-            "camera frames/s": camera.fps,
+            "camera": camera.name,
+            "size": str(camera.frame_format),
             "factor": factor,
             "new frames/s": round(new.total() / (captured[-1].unix_us - captured[0].unix_us) * 1e6, 1),
-            "of those asked for": f"{new.total() / max(1, (len(captured) - 1) * (factor - 1)):.1%}",
+            "shed": statuses[-1]["losses"].get("new frames shed", 0),
             "by the network": f"{new['network'] / max(new.total(), 1):.0%}",
             "p50 ms": round(p50_us / 1e3, 1),
             "p99 ms": round(p99_us / 1e3, 1),

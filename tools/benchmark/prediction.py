@@ -6,29 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from a2of_stream.packets import FrameFormat
-from tools.benchmark.live import Arrival, watch
-from tools.benchmark.workload import simulator
+from tools.benchmark.live import Arrival, Camera, watch
 
 QUESTIONS = 10_000
 
 
 def measure(
     assignments: Sequence[str],
-    formats: Sequence[FrameFormat],
-    scenes: Sequence[str],
+    sources: Sequence[Camera],
     factors: Sequence[int],
     seconds: float,
     modes: Sequence[str] = ("predict", "both"),
 ) -> Iterator[dict[str, Any]]:
     """The latency runs from a frame's instant, which is that of the newest event that it may use, to its arrival."""
-    for frame_format, scene, factor, mode in itertools.product(formats, scenes, factors, modes):
+    for camera, factor, mode in itertools.product(sources, factors, modes):
         settings, streams = [*assignments, f"factor={factor}", f"mode={mode}"], [True, False][: 1 + (mode == "both")]
-        (predicted, *others), _, _ = watch(settings, simulator(frame_format, scene), seconds, streams)
+        (predicted, *others), _, _ = watch(settings, camera, seconds, streams)
         p50_us, p99_us = np.percentile([x.arrived_us - x.unix_us for x in predicted], [50, 99])
         yield {
-            "size": str(frame_format),
-            "scene": scene,
+            "camera": camera.name,
+            "size": str(camera.frame_format),
             "mode": mode,
             "frames/s": round((len(predicted) - 1) / (predicted[-1].unix_us - predicted[0].unix_us) * 1e6, 1),
             "p50 ms": round(p50_us / 1e3, 1),

@@ -11,6 +11,7 @@ from a2of_stream.common.settings import validate
 from a2of_stream.config import Processing
 from a2of_stream.packets import FrameFormat
 from tools.benchmark.client import fresh_process
+from tools.benchmark.live import cameras
 from tools.benchmark.workload import SCENES
 
 TABLES = ("clips", "throughput", "events", "live", "prediction", "replay", "reading", "recording", "timing")
@@ -22,8 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--sizes", nargs="+", type=size, default=list(map(size, SIZES)), metavar="WxH")
     parser.add_argument("--factors", nargs="+", type=int, choices=range(2, 1025), default=[2, 8, 32], metavar="N")
     parser.add_argument("--seconds", type=seconds, default=3.0, help="for each figure (default: 3)")
-    parser.add_argument("--recordings", nargs="+", default=[], metavar="PATH", help="for the table of clips")
-    parser.add_argument("--scenes", nargs="+", choices=SCENES, default=list(SCENES), help="of the simulator")
+    parser.add_argument("--recordings", nargs="+", default=[], metavar="PATH", help="for clips, live and prediction")
+    parser.add_argument("--scenes", nargs="*", choices=SCENES, default=list(SCENES), help="of the simulator")
     parser.add_argument("--json", action="store_true", help="print one JSON object for each row")
     add_set_option(parser)
 
@@ -52,12 +53,13 @@ def _rows(table: str, arguments: argparse.Namespace) -> Iterable[dict[str, Any]]
     formats = list(map(frame_format_of, arguments.sizes))
     settings = validate(Processing, {}, None, assignments=arguments.set)
     time_s, factors = arguments.seconds, arguments.factors
+    live_cameras = cameras(formats, arguments.scenes, arguments.recordings)
     inputs: dict[str, tuple[Any, ...]] = {
         "throughput": (settings, formats, factors, time_s),
         "events": (formats, time_s),
         "clips": (settings, arguments.recordings, formats, arguments.scenes, factors, time_s),
-        "live": (arguments.set, formats, arguments.scenes, factors, 3 * time_s),
-        "prediction": (arguments.set, formats, arguments.scenes, factors, 3 * time_s),
+        "live": (arguments.set, live_cameras, factors, 3 * time_s),
+        "prediction": (arguments.set, live_cameras, factors, 3 * time_s),
         "replay": (arguments.set, max(time_s / 3, 0.2)),
     }
     return importlib.import_module(f"{__package__}.{table}").measure(*inputs.get(table, ()))

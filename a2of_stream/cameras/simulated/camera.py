@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from a2of_stream.cameras.playback import Playback, later
+from a2of_stream.cameras.playback import Playback, later, split_batch
 from a2of_stream.cameras.simulated.event_sensor import EventSensor
 from a2of_stream.cameras.simulated.scene import PERIOD_US, Scene
 from a2of_stream.cameras.source import Source, SourceSettings
@@ -53,10 +53,8 @@ class SimulatorSettings(SceneCameraSettings):
 def period_of_events(
     sensor_size: tuple[int, int], moving_camera: bool = False, object_size: float = 1
 ) -> list[EventBatch]:
-    """The scene's events in (0, `PERIOD_US`], in batches of 2 ms."""
+    """The scene's events in (0, `PERIOD_US`], in batches as a driver gives them."""
     scene, sensor = Scene(FrameFormat(*sensor_size, 1), moving_camera, object_size), EventSensor()
     times_us = [PERIOD_US * step // SENSOR_STEPS for step in range(SENSOR_STEPS + 1)]
     events = join_events([sensor.see(scene.image(t_us) * np.float32(1 / 255), t_us) for t_us in times_us])
-    ends_us = range(2000, PERIOD_US + 1, 2000)
-    parts = np.split(events, np.searchsorted(events["t_us"], ends_us, "right"))
-    return [EventBatch(part, until_us) for part, until_us in zip(parts, ends_us)]
+    return list(split_batch(EventBatch(events, PERIOD_US), 0))
