@@ -111,15 +111,25 @@ class Engine:
                 download = self._runner.between(start, size, len(wanted_us), extras)
                 yield Batch(wanted_us, all_events, download, self.frame_format)
 
-    def predict(self, frame0: Frame, frame1: Frame, t_us: int, fill: Fill, extras: Extras = NO_EXTRAS) -> Batch:
-        """For a predictor: `t_us` lies after both frames. Calls with the same two frames share their context."""
-        tensors, all_events = self._runner.event_tensors, True
-        if self._pair != (frame0, frame1):
-            all_events = fill(tensors[:1], frame0.t_us, frame1.t_us, [])
-            self._start_pair(frame0, frame1)
+    def prepare_prediction(
+        self, frame0: Frame, frame1: Frame, t_us: int, fill: Fill, extras: Extras = NO_EXTRAS
+    ) -> Callable[[], Batch]:
+        """Reads the events for `t_us`, which lies after both frames, and returns what runs the predictor on them.
+
+        Calls with the same two frames share their context.
+        """
+        tensors, is_new = self._runner.event_tensors, self._pair != (frame0, frame1)
+        all_events = fill(tensors[:1], frame0.t_us, frame1.t_us, []) if is_new else True
         all_events &= fill(tensors[1:2], frame1.t_us, t_us, [])
-        self._runner.start_pass([max((t_us - frame1.t_us) / (frame1.t_us - frame0.t_us), _TAU_MARGIN)], extras.grain)
-        return Batch([t_us], all_events, self._runner.between(0, 1, 1, extras), self.frame_format)
+        tau = max((t_us - frame1.t_us) / (frame1.t_us - frame0.t_us), _TAU_MARGIN)
+
+        def launch() -> Batch:
+            if is_new:
+                self._start_pair(frame0, frame1)
+            self._runner.start_pass([tau], extras.grain)
+            return Batch([t_us], all_events, self._runner.between(0, 1, 1, extras), self.frame_format)
+
+        return launch
 
     def _start_pair(self, frame0: Frame, frame1: Frame) -> None:
         follows, self._pair = self._pair is not None and frame0 is self._pair[1], None

@@ -56,7 +56,7 @@ class _Anchor:
 
     def moved_to(self, tau: float) -> Image:
         size = self.frame.image.shape[:2]
-        points = cv2.add(self.motion.flow(tau, self.tau, size), _pixel_centres(*size))
+        points = cv2.add(self.motion.flow(tau, self.tau, size), pixel_centres(*size))
         return np.asarray(cv2.remap(self.frame.image, points, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE))
 
 
@@ -64,7 +64,7 @@ Keys = Callable[[], list[_Anchor]]
 
 
 @lru_cache(16)
-def _pixel_centres(height: int, width: int) -> Field:
+def pixel_centres(height: int, width: int) -> Field:
     return np.dstack(np.meshgrid(np.arange(width, dtype=np.float32), np.arange(height, dtype=np.float32)))
 
 

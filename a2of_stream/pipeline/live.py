@@ -16,6 +16,7 @@ if TYPE_CHECKING:  # it imports torch
     from a2of_stream.pipeline.frame_maker import Maker, Plan
 
 STALE_US = 1_000_000  # a captured frame that has waited this long beyond `max_delay_ms` is dropped
+TICK_SHARE = 0.7  # of a step, that a tick waits for the network
 MOST_TICK_LAG_US = 20_000  # behind the events, that is caught up with and not left out
 
 
@@ -71,6 +72,9 @@ class LivePolicy(Policy):
     def is_superseded(self, ticker: Ticker, time: TickTime, tick_us: int) -> bool:
         lag_us = time.step_us if tick_us > time.step_us else max(time.step_us, MOST_TICK_LAG_US)
         return time.step_us > 0 and self.is_due(ticker, time.t_us + lag_us)
+
+    def tick_budget_us(self, ticker: Ticker, time: TickTime) -> int | None:
+        return 0 if self.is_due(ticker, time.t_us + time.step_us) else round(TICK_SHARE * time.step_us)
 
     def events_overdue(self, ticker: Ticker, t_us: int) -> bool:
         """Judged at the last poll, or a slow tick would make the events seem late."""

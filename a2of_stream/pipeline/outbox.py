@@ -71,7 +71,7 @@ class Outbox:
 
     def send_predicted(self, frame: Frame) -> None:
         self._send(frame, self._of_ticks)
-        self._statistics.totals["predicted"] += 1
+        self._statistics.totals.update(predicted=1, predicted_warped=frame.warped)
 
     def send_camera(self, frame: Frame) -> None:
         frame = replace(frame, unix_us=self._unix_us(frame.t_us))

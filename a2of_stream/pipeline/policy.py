@@ -72,6 +72,10 @@ class Policy:
         """Whether to leave a tick out for a later one, if each takes `tick_us`."""
         return False
 
+    def tick_budget_us(self, ticker: Ticker, time: TickTime) -> int | None:
+        """How long a tick may wait for the network, before it is extrapolated from an earlier one."""
+        return None
+
     def events_overdue(self, ticker: Ticker, t_us: int) -> bool:
         return False
 

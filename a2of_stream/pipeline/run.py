@@ -1,6 +1,7 @@
 """`run`: opens all that a configuration names, and turns the loop until it is told to stop."""
 
 import logging
+import os
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -61,6 +62,8 @@ def _open_engine(config: Config, cameras: LiveInput, geometry: Geometry, stoppin
     from a2of_stream.pipeline.warm_up import warmed_maker
 
     networks, settings, may_start = configured_networks(config), config, threading.Event()
+    if config.predicts and not config.engine.threads:  # the loop needs a core of its own to keep the ticks on time
+        settings = _with_engine(config, threads=max(len(os.sched_getaffinity(0)) - 1, 1))
 
     def on_build() -> None:
         if stopping.is_set():
@@ -71,8 +74,7 @@ def _open_engine(config: Config, cameras: LiveInput, geometry: Geometry, stoppin
         nonlocal settings
         maker = warmed_maker(networks, settings, config.max_events, geometry, partial(open_engine, on_build=on_build))
         if networks:  # after a failure it waits for the same back end: `auto` would settle on the CPU
-            same_backend = config.engine.model_copy(update={"backend": maker.name.split()[0]})
-            settings = config.model_copy(update={"engine": same_backend})
+            settings = _with_engine(settings, backend=maker.name.split()[0])
         return maker
 
     # A file can wait, and a recording must hold what its replay will repeat.
@@ -83,6 +85,10 @@ def _open_engine(config: Config, cameras: LiveInput, geometry: Geometry, stoppin
     may_start.wait()
     maker = opening.result() if opening.done() else opening
     return RecoveringSlot(maker, geometry, config, lambda: cameras.sensor_size, open_maker)
+
+
+def _with_engine(config: Config, **keys: object) -> Config:
+    return config.model_copy(update={"engine": config.engine.model_copy(update=keys)})
 
 
 def _recorded(arrivals: Iterable[list[Packet]], recorder: Recorder) -> Iterator[list[Packet]]:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 STATUS_S = 1.0
-TOTALS = ("captured", "new", "sent", "events", "warped", "predicted")
+TOTALS = ("captured", "new", "sent", "events", "warped", "predicted", "predicted_warped")
 STAGES = ("interval", "capture", "pairing", "engine", "publish", "total", "prediction")
 _RATES = {
     "captured_fps": "captured",
@@ -51,6 +51,7 @@ class Statistics:
         report = {
             "rates": {rate: round(fresh[total] / window_s, 1) for rate, total in _RATES.items()},
             "methods": {method: round(count / max(fresh["sent"], 1), 3) for method, count in methods.items()},
+            "predicted_warp_share": round(fresh["predicted_warped"] / max(fresh["predicted"], 1), 3),
             "delays_ms": delays_ms | {"worst": round(self._worst_total_us / 1e3, 2)},
             "totals": dict(self.totals),
             "uptime_s": round(time.monotonic() - self._started_s, 3),

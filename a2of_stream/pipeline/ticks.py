@@ -31,6 +31,7 @@ class Tick(NamedTuple):
     past: Past
     degraded: str | None
     age: float  # of the last frame, as a share of that at which it is stale
+    budget_us: int | None = None  # how long it may wait for the network, if not for as long as that takes
 
 
 class Ticker:

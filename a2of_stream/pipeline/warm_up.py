@@ -62,7 +62,7 @@ def _exercise(engine: Engine, maker: FrameMaker, predicts: bool) -> float:
         )
         first, second, started_s = Frame(blank, 0), Frame(blank, count + 1), time.perf_counter()
         if predicts:
-            engine.predict(first, second, count + 2, fill, _EVERYTHING).frames()
+            engine.prepare_prediction(first, second, count + 2, fill, _EVERYTHING)().frames()
         else:
             for batch in engine.interpolate(first, second, range(1, count + 1), fill, _EVERYTHING):
                 batch.frames()

@@ -71,10 +71,13 @@ def _shedding(status: Status, losses: dict[str, float]) -> Advice | None:
 
 
 def _warping(status: Status) -> Advice | None:
-    share = _number(status, "methods", "warp") or 0
+    share, rate_key = max(
+        (_number(status, "methods", "warp") or 0, "wanted_fps"),
+        (_number(status, "predicted_warp_share") or 0, "wanted_predicted_fps"),
+    )
     if share < _NOTABLE_WARP_SHARE:
         return None
-    wanted_fps = _number(status, "rates", "wanted_fps")
+    wanted_fps = _number(status, "rates", rate_key)
     rate = f"the {wanted_fps:,.0f} frames/s" if wanted_fps else "the rate"
     cause = f"The machine is too slow for the network to make {rate} asked for"
     return Advice(

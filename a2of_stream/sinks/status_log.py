@@ -31,7 +31,8 @@ def status_line(status: Status) -> str:
     rates, latencies, totals = status["rates"], status["delays_ms"], status["totals"]
     losses = ", ".join(f"{count:,} {cause}" for cause, count in status["losses"].items()) or "none"
     if status["state"] == "ended":
-        return f"sent {totals['sent']:,} frames, {totals['new']:,} of them new | losses: {losses}"
+        predicted = f", and {totals['predicted']:,} predicted" if totals.get("predicted") else ""
+        return f"sent {totals['sent']:,} frames, {totals['new']:,} of them new{predicted} | losses: {losses}"
     absent = "".join(f"{role} {source['state']} | " for role, source in status["sources"].items() if source["failure"])
     building = "building an engine | " if status["state"] == "building" else ""
     parts = [f"{absent}{building}{rates['captured_fps']:.0f} → {_rates(status)}"]
@@ -44,10 +45,14 @@ def status_line(status: Status) -> str:
 
 
 def _rates(status: Status) -> str:
-    rates, warp_share = status["rates"], (status.get("methods") or {}).get("warp")
-    sent = f"{rates['sent_fps']:.0f} frames/s" + (f", {warp_share:.0%} warps" if warp_share else "")
-    predicted = f"{rates.get('predicted_fps') or 0:.0f} predicted frames/s"
+    rates = status["rates"]
+    sent = f"{rates['sent_fps']:.0f} frames/s{_warps((status.get('methods') or {}).get('warp'))}"
+    predicted = f"{rates.get('predicted_fps') or 0:.0f} predicted frames/s{_warps(status.get('predicted_warp_share'))}"
     return {"predict": predicted, "both": f"{sent}, {predicted}"}.get(status.get("mode", ""), sent)
+
+
+def _warps(share: float | None) -> str:
+    return f", {share:.0%} warps" if share else ""
 
 
 class StatusLog(Sink):

@@ -1,5 +1,6 @@
 """Predict mode, through the loop."""
 
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from itertools import pairwise
 
@@ -7,6 +8,8 @@ import numpy as np
 import pytest
 
 from a2of_stream.packets import Frame, no_events
+from a2of_stream.pipeline import tick_maker
+from a2of_stream.pipeline.policy import Policy
 from tests.moving_clips import INTERVAL_US, between, filmed, levels, mixed, pan, patch, run, score_db, still
 
 
@@ -71,3 +74,43 @@ def test_both_modes_together_make_what_each_makes_alone():
         ours = [frame for frame in together if frame.predicted == (mode == "predict")]
         alone = run(*filmed(patch), mode=mode).frames
         assert all(a.t_us == b.t_us and np.array_equal(a.image, b.image) for a, b in zip(ours, alone, strict=True))
+
+
+class Budget(Policy):
+    def __init__(self, budget_us):
+        super().__init__()
+        self._budget_us = budget_us
+
+    def tick_budget_us(self, ticker, time):
+        return self._budget_us
+
+
+class ByTheNextTick(ThreadPoolExecutor):
+    def submit(self, *job):
+        return wait([super().submit(*job)]).done.pop()
+
+
+def test_ticks_that_have_time_for_the_network_equal_those_of_replay():
+    live, replayed = (run(*filmed(patch), mode="predict", policy=x).frames for x in (Budget(10**8), None))
+    assert all(np.array_equal(a.image, b.image) and a.method == b.method for a, b in zip(live, replayed, strict=True))
+    assert all(frame.flow is None for frame in live)
+
+
+@pytest.mark.parametrize(("scene", "with_events"), [(patch, True), (pan, True), (pan, False)])
+def test_ticks_that_have_none_carry_the_last_key_frame_on(scene, with_events, monkeypatch):
+    monkeypatch.setattr(tick_maker, "ThreadPoolExecutor", ByTheNextTick)
+    frames, events = filmed(scene)
+    events = between(events, 0, 150_000) if with_events else no_events()
+    hurried, patient = (run(frames, events, mode="predict", policy=x) for x in (Budget(0), None))
+    assert [x.t_us for x in hurried.frames] == [x.t_us for x in patient.frames]
+    assert {x.method for x in hurried.new[3:]} == {"warp"} and hurried.status["totals"]["predicted_warped"] >= 9
+    a_tick_late = [Frame(a.image, b.t_us) for a, b in pairwise(patient.frames) if b.interpolated]
+    assert score_db(hurried.new[4:], scene) > score_db(a_tick_late[4:], scene) + 3
+
+
+def test_colour_is_extrapolated_too():
+    frames, events = filmed(patch)
+    coloured = [replace(frame, image=np.dstack([frame.image] * 3)) for frame in frames]
+    made = run(coloured, between(events, 0, 150_000), mode="predict", policy=Budget(0)).new[3:]
+    held = [Frame(frames[frame.t_us // INTERVAL_US].image, frame.t_us) for frame in made]
+    assert score_db([Frame(x.image[..., 1].copy(), x.t_us) for x in made], patch) > score_db(held, patch) + 3

@@ -28,6 +28,7 @@ def measure(
             "size": str(camera.frame_format),
             "mode": mode,
             "frames/s": round((len(predicted) - 1) / (predicted[-1].unix_us - predicted[0].unix_us) * 1e6, 1),
+            "by the network": f"{np.mean([x.method == 'network' for x in predicted if x.method != 'captured']):.0%}",
             "p50 ms": round(p50_us / 1e3, 1),
             "p99 ms": round(p99_us / 1e3, 1),
             "age ms": _mean_age_ms(predicted),
