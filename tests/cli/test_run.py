@@ -80,7 +80,8 @@ def test_a_recording_streams_whole_into_a_subscriber(start, clip):
 
 def test_a_real_recording_streams_in_order_and_sheds_what_does_not_fit(start, recordings):
     path = recordings / "davis346.aedat4"
-    process, subscriber = start("recording.yaml", f"camera.path={path}", "factor=256", "max_delay_ms=1000")
+    settings = f"camera.path={path}", "factor=1024", "max_delay_ms=1000", "engine.sparse=false"
+    process, subscriber = start("recording.yaml", *settings)
     frames = list(subscriber)
     assert process.wait() == 0 and subscriber.lost == 0
 
@@ -93,7 +94,7 @@ def test_a_real_recording_streams_in_order_and_sheds_what_does_not_fit(start, re
         assert steps_us.min() > 0 and np.ptp(steps_us) <= 1
     new = len(frames) - len(captured)
     assert new == subscriber.status["totals"]["new"] > 0
-    assert subscriber.status["losses"]["new frames shed"] == 58 * 255 - new
+    assert subscriber.status["losses"]["new frames shed"] == 58 * 1023 - new
 
 
 @pytest.mark.parametrize("source", ["real", "simulated"])

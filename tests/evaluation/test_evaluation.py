@@ -159,7 +159,7 @@ def test_on_the_davis_clip_the_shipped_weights_beat_rife_by_using_events(recordi
 def test_the_documented_commands_run(clip, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     commands = re.findall(r"^a2of-stream (.*)", (DOCS / "evaluation.md").read_text(), re.MULTILINE)
-    assert len(commands) == 6
+    assert len(commands) == 7
     for name, _, *flags in map(str.split, commands):
         assert main([name, str(clip), *flags, *EAGER, "--scale", "0.5", *["--steps", "1"] * (name == "adapt")]) == 0
     assert {path.name for path in tmp_path.iterdir()} == {"worst.html", "mine.safetensors", "slow.mp4"}

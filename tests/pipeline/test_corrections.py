@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from a2of_stream.cli import main
+from a2of_stream.events import analysis
 from a2of_stream.events.analysis import Analyser
 from a2of_stream.packets import EventBatch, make_events, select_events, shift_events
 from tests.moving_clips import INTERVAL_US, SIZE, filmed, mixed, pan, patch, run, score_db
@@ -60,9 +61,14 @@ def test_the_shutters_bursts_are_left_out():
     assert cleaned > clean - 0.2
 
 
-def test_the_plate_is_registered_and_keeps_its_detail(recordings, capsys):
-    clip = str(recordings / "hsergb_spinning_plate")
-    assert main(["evaluate", clip, "--json", "--set=engine.backend=torch", "--crop=192,192,576,480", "--end=0.09"]) == 0
-    scores = json.loads(capsys.readouterr().out)["mean"]["all"]
-    assert scores["a2of"]["moving_psnr_db"] > scores["blend"]["moving_psnr_db"] + 6.5
-    assert 0.9 < scores["a2of"]["detail"] < 1.1 and scores["blend"]["detail"] < 0.8
+def test_the_plate_gains_by_registration_and_keeps_its_detail(recordings, capsys, monkeypatch):
+    def scores(*flags):
+        clip, part = str(recordings / "hsergb_spinning_plate"), ["--crop=192,192,576,480", "--end=0.09"]
+        assert main(["evaluate", clip, "--json", "--set=engine.backend=torch", *part, *flags]) == 0
+        return json.loads(capsys.readouterr().out)["mean"]["all"]
+
+    registered = scores()
+    monkeypatch.setattr(analysis, "register", lambda *_: None)
+    as_given = scores("--set=keep_grain=false")
+    assert registered["a2of"]["moving_psnr_db"] > as_given["a2of"]["moving_psnr_db"] + 3
+    assert 0.9 < registered["a2of"]["detail"] < 1.1 and registered["blend"]["detail"] < 0.8

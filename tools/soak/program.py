@@ -11,6 +11,7 @@ from tools.soak.wire import wire
 SHORT_TRIALS = ("faults", "crowd", "kills", "endurance")
 TRIALS = (*SHORT_TRIALS, "wire")
 _ALWAYS = ["factor=4", "max_events=262144", "geometry=aligned"]
+_RIG, _FEWER_ENGINES = ["factor=2", "max_delay_ms=2000"], ["engine.sparse=false"]
 _SMALL = ["camera.width=64", "camera.height=48", "camera.colour=false", "max_delay_ms=2000"]
 
 
@@ -34,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
             _show(trials.endurance(camera, 60 * (arguments.minutes or (0.03 if short else 30))), "endurance" in chosen)
             _show(trials.death(camera, whole_group=False))
     if "kills" in chosen:
-        with Watched("simulated_rig.yaml", ["factor=2", "max_delay_ms=2000", *arguments.set]) as rig:
+        with Watched("simulated_rig.yaml", _RIG + _FEWER_ENGINES * short + arguments.set) as rig:
             rig.wait_until_started()
             _show(trials.kills(rig, count, limit_s))
             _show(trials.death(rig, whole_group=True))
