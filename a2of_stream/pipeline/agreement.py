@@ -1,18 +1,22 @@
 """The one measurement of whether a recording's events fit its frames, for `replay`, `evaluate`, `info` and `doctor`."""
 
 import statistics
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
+import cv2
 import numpy as np
 
 from a2of_stream.events.analysis import best_correlation
+from a2of_stream.events.correction import BLOCK_PX
 from a2of_stream.events.maps import MOST_COARSE_CELLS, CellGrid, Map, clear_change
 from a2of_stream.events.recent import RecentEvents
 from a2of_stream.events.registration import register
 from a2of_stream.geometry.mapping import Geometry
-from a2of_stream.packets import Break, EventBatch, Frame, Packet, join_events
+from a2of_stream.packets import Break, EventBatch, Frame, Image, Packet, join_events
 from a2of_stream.pipeline.event_check import LEAST_ON_AVERAGE
 from a2of_stream.recordings import Recording
 from a2of_stream.recordings.recording import up_to_any_damage
@@ -25,12 +29,15 @@ MOST_EVENTS = 1 << 22  # that are kept, evenly thinned
 MOST_PAIR_EVENTS = 50_000  # that are looked at
 FAR_US, FAR_STEPS = 2_000_000, 200  # the search for clocks that are many frames apart, each way
 CLEARLY_BETTER = 0.25  # in correlation
+LEAST_PARALLAX_PX, PARALLAX_GAIN = 2, 0.1  # and the correlation that undoing it must gain
 PROBLEM_INTERVALS = 0.25  # a smaller offset is only worth a note
 _UNKNOWN = (
     "the events do not follow the first frames' change: the cameras are not aligned (run `a2of-stream calibrate`), "
     "or their clocks are far apart (give --time-offset-us)"
 )
 _FLIPS = {"y is flipped": (0,), "x is flipped": (1,), "x and y are flipped": (0, 1)}
+
+Parallax = tuple[float, float] | None  # x and y
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,7 @@ class Agreement:
     inverted: bool = False  # with the setting `invert_polarity` as it is
     fault: str | None = None  # why the events do not fit, and the cure
     holds_throughout: bool = False  # whether that cause is known, so that no later pair can fit either
+    parallax_px: Parallax = None  # by which the frames were moved to measure the offset
 
     @property
     def clock_offset(self) -> "Offset | None":
@@ -62,14 +70,47 @@ class Agreement:
 
 
 def measure_agreement(
-    recording: Recording, geometry: Geometry, invert_polarity: bool, stride: int = 1, packets: Iterable[Packet] = ()
+    recording: Recording,
+    geometry: Geometry,
+    invert_polarity: bool,
+    stride: int = 1,
+    thinned: Callable[[Iterator[Packet]], Iterator[Packet]] = iter,
 ) -> Agreement:
-    """From the recording's start, or from `packets` that hold only every `stride`th of its frames."""
+    """From the recording's start. `thinned` leaves only every `stride`th of its frames."""
     from a2of_stream.timesync.offset import find_offset  # late: Numba is slow to import
 
+    def packets() -> Iterator[Packet]:
+        return up_to_any_damage(thinned(recording.packets()))
+
     sample = _Sample(geometry)
-    seen = sample.watch(up_to_any_damage(iter(packets or recording.packets())))
-    offset = find_offset(seen, geometry.frame_on_sensor, stride)
+    offset = find_offset(sample.watch(packets()), geometry.frame_on_sensor, stride)
+    sample.pairs.sort(key=lambda pair: -np.count_nonzero(pair.clear))
+    # A shift along the motion looks like an offset of the clocks, though it matches less well than the shift does.
+    parallax_px = sample.parallax_px()
+    shifted = parallax_px and find_offset(packets(), on_sensor(geometry, parallax_px), stride)
+    if shifted and abs(shifted.correlation) > PARALLAX_GAIN + (abs(offset.correlation) if offset else 0):
+        return _judged(sample, shifted, recording, invert_polarity, parallax_px)
+    return _judged(sample, offset, recording, invert_polarity)
+
+
+def on_sensor(geometry: Geometry, parallax_px: Parallax) -> Callable[[Image], Image]:
+    """Brings a camera's frame to where the sensor sees its moving things."""
+    return partial(_with_parallax, geometry, parallax_px) if parallax_px else geometry.frame_on_sensor
+
+
+def _with_parallax(geometry: Geometry, parallax_px: tuple[float, float], image: Image) -> Image:
+    output, move = geometry.frame(image), np.column_stack([np.eye(2), parallax_px])
+    moved = cv2.warpAffine(output, move, output.shape[1::-1], borderMode=cv2.BORDER_REPLICATE)
+    return geometry.output_on_sensor(np.asarray(moved, np.uint8))
+
+
+def _judged(
+    sample: "_Sample",
+    offset: "Offset | None",
+    recording: Recording,
+    invert_polarity: bool,
+    parallax_px: Parallax = None,
+) -> Agreement:
     if not sample.pairs:
         return Agreement(offset, recording.one_clock, moves=False)
     near_us = offset.offset_us if offset and offset.clear else 0
@@ -78,8 +119,8 @@ def measure_agreement(
         swapped = "the events run against the frames' change, as if ON and OFF were swapped: "
         swapped += f"give --set invert_polarity={str(not invert_polarity).lower()}"
         return Agreement(offset, recording.one_clock, True, True, swapped, holds_throughout=True)
-    fault = _fault(sample, near_us, recording)
-    return Agreement(offset, recording.one_clock, True, False, fault, holds_throughout=fault not in (None, _UNKNOWN))
+    fault = _fault(sample, near_us, recording, registered=parallax_px is not None)
+    return Agreement(offset, recording.one_clock, True, False, fault, fault not in (None, _UNKNOWN), parallax_px)
 
 
 class _SampledPair(NamedTuple):
@@ -113,20 +154,32 @@ class _Sample:
 
     def correlation(self, offset_us: int, flipped: tuple[int, ...] = (), registered: bool = False) -> float | None:
         """The median over the pairs that have events, if `offset_us` is added to the frames' times."""
-        self._batches = self._joined(1)
-        grid, events, found = self._grid, RecentEvents(), list[float]()
+        cell_px, found = self._grid.cell_px, list[float]()
+        rows, columns = (-(-side // cell_px) for side in self._geometry.output_format[:2])
+        for pair, signed in self._with_events(offset_us):
+            signed[:rows, :columns] = np.flip(signed[:rows, :columns], flipped)
+            shifts = register(pair.change, signed, cell_px) if registered else None
+            found.append(best_correlation(pair.clear, signed, shifts, cell_px))
+        return statistics.median(found) if len(found) >= min(len(self.pairs), 3 if offset_us else 1) else None
+
+    def parallax_px(self) -> Parallax:
+        """The median shift of the events where the frames changed most, unless it is small."""
+        found = [np.zeros((1, 2))]
+        for pair, signed in self._with_events(0):
+            blocks = [side * self._grid.cell_px // BLOCK_PX for side in signed.shape]
+            energy = cv2.resize(np.square(pair.change), blocks[::-1], interpolation=cv2.INTER_AREA)
+            shifts, changed = register(pair.change, signed, self._grid.cell_px), energy > energy.max() / 10
+            found.append(np.zeros((changed.sum(), 2)) if shifts is None else shifts[changed])
+        x, y = np.median(np.concatenate(found), 0).tolist()
+        return (x, y) if max(abs(x), abs(y)) >= LEAST_PARALLAX_PX else None
+
+    def _with_events(self, offset_us: int) -> Iterator[tuple[_SampledPair, Map]]:
+        """The first pairs that have events, each with their signed sum."""
+        self._batches, events = self._joined(1), RecentEvents()
         for batch in self._batches:
             events.push(batch)
-        rows, columns = (-(-side // grid.cell_px) for side in self._geometry.output_format[:2])
-        for t0_us, t1_us, change, clear in self.pairs:
-            if len(found) == MOST_PAIRS:
-                break
-            if len((sample := events.sample(t0_us + offset_us, t1_us + offset_us, MOST_PAIR_EVENTS)).words):
-                signed, _ = grid.event_maps(sample)
-                signed[:rows, :columns] = np.flip(signed[:rows, :columns], flipped)
-                shifts = register(change, signed, grid.cell_px) if registered else None
-                found.append(best_correlation(clear, signed, shifts, grid.cell_px))
-        return statistics.median(found) if len(found) >= min(len(self.pairs), 3 if offset_us else 1) else None
+        samples = ((x, events.sample(x.t0_us + offset_us, x.t1_us + offset_us, MOST_PAIR_EVENTS)) for x in self.pairs)
+        return islice(((pair, self._grid.event_maps(x)[0]) for pair, x in samples if len(x.words)), MOST_PAIRS)
 
     def _keep(self, batch: EventBatch) -> None:
         kept = batch.events[:: self._stride]
@@ -141,9 +194,8 @@ class _Sample:
         return [EventBatch(join_events([x.events[::stride] for x in self._batches]), self._batches[-1].until_us)]
 
 
-def _fault(sample: _Sample, near_us: int, recording: Recording) -> str | None:
-    sample.pairs.sort(key=lambda pair: -np.count_nonzero(pair.clear))
-    if (as_given := sample.correlation(near_us)) is None:
+def _fault(sample: _Sample, near_us: int, recording: Recording, registered: bool) -> str | None:
+    if (as_given := sample.correlation(near_us, registered=registered)) is None:
         return None  # each pair will tell that it has no events
     needed = max(as_given + CLEARLY_BETTER, LEAST_ON_AVERAGE + CLEARLY_BETTER / 2)
     flips = {name: sample.correlation(0, axes) or 0 for name, axes in _FLIPS.items()}

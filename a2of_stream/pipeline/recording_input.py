@@ -8,7 +8,7 @@ from a2of_stream.config import Processing
 from a2of_stream.events.latency import as_latency_us
 from a2of_stream.geometry.mapping import Geometry
 from a2of_stream.packets import Frame, Packet
-from a2of_stream.pipeline.agreement import Agreement, measure_agreement
+from a2of_stream.pipeline.agreement import Agreement, measure_agreement, on_sensor
 from a2of_stream.pipeline.as_recorded import as_recorded, is_ours, recorded_packets
 from a2of_stream.pipeline.event_check import EventCheck
 from a2of_stream.recordings import Recording
@@ -50,7 +50,7 @@ def prepare(
     geometry = Geometry(settings, recording.frame_format, recording.sensor_size, recording.camera_info)
     repeats_live = is_ours(recording) and "geometry" not in given.model_fields_set
     keeps_times = recording.one_clock or repeats_live or "time_offset_us" in recording.options.model_fields_set
-    agreement = measure_agreement(recording, geometry, settings.invert_polarity, stride, thinned(recording.packets()))
+    agreement = measure_agreement(recording, geometry, settings.invert_polarity, stride, thinned)
     _tell(recording, agreement, keeps_times or settings.predicts)
     if settings.predicts:
         agreement = Agreement(None, recording.one_clock, agreement.moves)
@@ -61,7 +61,8 @@ def prepare(
             return as_stamped
         from a2of_stream.timesync.drift import DriftFollower  # late: Numba is slow to import
 
-        return _followed(recording, as_stamped, DriftFollower(agreement.offset, geometry.frame_on_sensor, stride))
+        follower = DriftFollower(agreement.offset, on_sensor(geometry, agreement.parallax_px), stride)
+        return _followed(recording, as_stamped, follower)
 
     fits = repeats_live or not agreement.holds_throughout
     moves_frames = agreement.offset and agreement.offset.clear and not keeps_times

@@ -6,7 +6,9 @@ import pytest
 
 from a2of_stream.cli import main
 from a2of_stream.config import Processing
-from a2of_stream.packets import Frame
+from a2of_stream.geometry.mapping import Geometry
+from a2of_stream.packets import EventBatch, Frame, make_events
+from a2of_stream.pipeline.agreement import measure_agreement
 from a2of_stream.pipeline.recording_input import prepare
 from a2of_stream.recordings import open_recording
 from a2of_stream.recordings.mcap.recorder import Recorder
@@ -85,3 +87,20 @@ def test_the_weights_of_a_live_run_elsewhere_are_asked_for_once(tmp_path, caplog
     paths = [str(tmp_path / "a.mcap"), "--output", str(tmp_path / "frames")]
     assert main(["replay", *paths, "--factor=1", "--set=engine.backend=torch", "--geometry=aligned"]) == 0
     assert caplog.text.count("the live run used the weights") == 1
+
+
+@pytest.mark.parametrize(("clip", "right_px"), [("davis346.aedat4", -8), ("timelens_example", 8)])
+def test_parallax_along_the_motion_is_not_taken_for_an_offset_of_the_clocks(recordings, clip, right_px):
+    def shifted(packets):
+        for packet in packets:
+            if isinstance(packet, EventBatch):
+                x = packet.events["x"].astype(int) + right_px
+                events = make_events(packet.events["t_us"], x.clip(0), packet.events["y"], packet.events["on"])
+                packet = EventBatch(events[(x >= 0) & (x < real.sensor_size[1])], packet.until_us)
+            yield packet
+
+    real = open_recording(recordings / clip)
+    geometry = Geometry(Processing(), real.frame_format, real.sensor_size)
+    found = measure_agreement(real, geometry, False, thinned=shifted)
+    assert found.fault is None and abs(found.offset.offset_us) < 0.3 * found.offset.interval_us
+    assert abs(found.parallax_px[0] - right_px) <= 3
