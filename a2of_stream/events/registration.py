@@ -23,7 +23,7 @@ COMMON_WEIGHT = 0.7  # of the whole frame's correlation beside a neighbourhood's
 PRIOR_WEIGHT = 0.1  # of the common shift, beside the information of a mean tile
 STEPS = 3
 LEAST_STEP_PX = 0.6
-LEAST_GAIN = 0.05  # in correlation
+LEAST_GAIN = 0.07  # in correlation
 _SPAN = 2 * REACH_CELLS + 1
 _SEARCHED = np.indices((_SPAN, _SPAN), np.float32)[::-1].reshape(2, -1).T - REACH_CELLS
 
@@ -56,7 +56,7 @@ class _Match:
     """Fields are (rows, columns, 2) for the tiles, in cells: events(p + field(p)) matches change(p)."""
 
     def __init__(self, change: Map, events: Map, side: int) -> None:
-        self._change, self._events, self._side = _smoothed(change), _smoothed(events), side
+        self._change, self._events, self._side = _band_passed(change), _band_passed(events), side
         moments = np.zeros((len(change) // side, change.shape[1] // side, 6), np.float32)
         _add_moments(self._change, side, moments)
         self._tile_energy, self._structure, self._own_gradients = moments[..., 0], moments[..., 1:4], moments[..., 4:]
@@ -127,8 +127,9 @@ def _normalised(product: Map, change_squares: NDArray, event_squares: Map) -> Ma
     return product / np.sqrt((change_squares + CHANGE_FLOOR) * (event_squares + EVENT_FLOOR))
 
 
-def _smoothed(cells: Map) -> Map:
-    return np.asarray(cv2.GaussianBlur(cells, (3, 3), 0))
+def _band_passed(cells: Map) -> Map:
+    """Faint, broad change reaches a pixel's threshold late, which would pass for a shift along the motion."""
+    return np.asarray(cv2.addWeighted(cv2.GaussianBlur(cells, (3, 3), 0), 1.3, cv2.blur(cells, (7, 7)), -1.04, 0))
 
 
 def _near(tiles: Map) -> Map:
