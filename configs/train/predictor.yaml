@@ -1,4 +1,4 @@
-# The shipped predictor, in about an hour on one CPU core:
+# The shipped predictor is this run, from the weights of a shorter one. It takes an hour on one CPU core:
 #   python tools/train.py --config configs/train/predictor.yaml --set data.photos=FOLDER --set "data.videos=[a.mp4, b.mp4]"
 output: runs/predictor
 architecture:
@@ -10,14 +10,14 @@ validation_pairs: 64
 data:
   photos:
   photos_weight: 3
-  scenes: 8000  # 11 GB on disk
+  scenes: 3000  # 4 GB on disk
   speed_px: [2, 55]
   videos: []  # docs/model-card.md lists the 24 that were used
   most_pairs: 200
 stages:
   frames:
-    steps: 18000
+    steps: 8000
     batch: 8
     crop_px: 160
-    rate: 0.002
+    rate: 0.0015
     losses: {log_error: 1, tau_flow: 0.1, confidence: 0.05}
