@@ -37,7 +37,8 @@ class OpenVinoBackend(Backend):
         self._openvino, self._core = openvino, _only_core(openvino)
         openvino.Type.f32.to_dtype()  # two lanes that make the first such call together deadlock on the GIL
         self.version = openvino.get_version()
-        self.hardware = self._core.get_property("CPU", "FULL_DEVICE_NAME").strip()
+        model_name = self._core.get_property("CPU", "FULL_DEVICE_NAME").strip()  # virtual machines tell only the family
+        self.hardware = f"{model_name} with {torch.backends.cpu.get_cpu_capability()}"
         has_bfloat16 = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         self.precisions = ["bfloat16", "float32"] if has_bfloat16 else ["float32"]
 
@@ -48,10 +49,12 @@ class OpenVinoBackend(Backend):
             traced = torch.jit.trace(ForOpenVino(graph), tuple(inputs), check_trace=False)
             shapes = [list(x.shape) for x in inputs]
             model = self._openvino.convert_model(traced, example_input=tuple(inputs), input=shapes)
-        self._openvino.save_model(model, stem.with_suffix(".xml"), compress_to_fp16=False)
+        # Kept compiled, since that loads four times as fast. The threads are chosen when it is loaded.
+        compiled = self._core.compile_model(model, "CPU", _options(1, 0))
+        stem.with_suffix(".blob").write_bytes(compiled.export_model().getvalue())
 
     def load(self, graph: nn.Module, stem: Path) -> Program:
-        return _Requests(self._openvino, functools.partial(self._compile, stem), 1, self.settings.threads or 0)
+        return _Requests(self._openvino, functools.partial(self._import, stem), 1, self.settings.threads or 0)
 
     def divided(self, most: int) -> tuple[int, Backend]:
         _, cores = self._core.get_property("CPU", "RANGE_FOR_STREAMS")
@@ -59,24 +62,27 @@ class OpenVinoBackend(Backend):
         count = max(count for count in range(1, most + 1) if threads % count == 0)
         return count, OpenVinoBackend(self.settings.model_copy(update={"threads": threads // count}))
 
-    def _compile(self, stem: Path, streams: int, threads: int) -> Any:
-        options = {
-            "INFERENCE_PRECISION_HINT": "dynamic",  # as the graph has it, so that flows stay float32
-            "PERFORMANCE_HINT": "LATENCY",
-            "ENABLE_CPU_PINNING": False,  # producers, subscribers and other pipelines share these cores
-            "ENABLE_HYPER_THREADING": True,
-            "INFERENCE_NUM_THREADS": threads,
-            "NUM_STREAMS": streams,
-        }
-        return self._core.compile_model(stem.with_suffix(".xml"), "CPU", options)
+    def _import(self, stem: Path, streams: int, threads: int) -> Any:
+        return self._core.import_model(stem.with_suffix(".blob").read_bytes(), "CPU", _options(streams, threads))
+
+
+def _options(streams: int, threads: int) -> dict[str, Any]:
+    return {
+        "INFERENCE_PRECISION_HINT": "dynamic",  # as the graph has it, so that flows stay float32
+        "PERFORMANCE_HINT": "LATENCY",
+        "ENABLE_CPU_PINNING": False,  # producers, subscribers and other pipelines share these cores
+        "ENABLE_HYPER_THREADING": True,
+        "INFERENCE_NUM_THREADS": threads,
+        "NUM_STREAMS": streams,
+    }
 
 
 class _Requests(Program):
     """Each request has its own part of the outputs, and of the inputs that are larger than the model's."""
 
-    def __init__(self, openvino: Any, compile_model: Callable[[int, int], Any], count: int, threads: int) -> None:
-        model = compile_model(count, threads)
-        self._openvino, self._compile, self._model = openvino, compile_model, model
+    def __init__(self, openvino: Any, load_model: Callable[[int, int], Any], count: int, threads: int) -> None:
+        model = load_model(count, threads)
+        self._openvino, self._load, self._model = openvino, load_model, model
         self._requests = [model.create_infer_request() for _ in range(count)]
         self.outputs = [
             torch.from_numpy(np.zeros((count * port.shape[0], *list(port.shape)[1:]), port.element_type.to_dtype()))
@@ -105,7 +111,7 @@ class _Requests(Program):
     def twice(self) -> Program | None:
         """Cores that share a frame wait for each other, and for each other's caches, after every small operation."""
         threads = self._model.get_property("INFERENCE_NUM_THREADS")
-        return None if threads % 2 else _Requests(self._openvino, self._compile, 2, threads)
+        return None if threads % 2 else _Requests(self._openvino, self._load, 2, threads)
 
     def _shared(self, tensors: Sequence[Tensor], ports: Sequence[Any], part: int) -> dict[int, Any]:
         pieces = (x.split(port.shape[0]) for x, port in zip(tensors, ports))
