@@ -10,6 +10,7 @@ WARP_PIXEL_S = 8e-9  # a first guess
 _SMOOTHING, _MOST_JUMP = 0.25, 3  # so that one stall does not count for much
 _FIRST_TRIAL_S, _RAREST_TRIAL_S = 0.25, 64.0
 _LEAST_LOAD = 0.5  # that a trial could find
+_UNLIKELY_PACE = 1 / 32  # of trials, if the network would be late even as it ran while warming up
 
 
 class Choice(NamedTuple):
@@ -38,6 +39,8 @@ class Governor:
                 return choice
         if self._is_time_for_trial(Choice(wanted.frames, 1), pixels, interval_s, most_s):
             return Choice(wanted.frames, 1)
+        # Frames are shed only for a backlog, and not for the time that a pair's own analysis takes.
+        most_s = min(BUSY_SHARE * interval_s - min(max(late_s - interval_s / 2, 0), interval_s) / 2, left_s)
         frames = max(min(int(most_s / self._cost_s(Choice(1, 0), pixels, 0)), wanted.frames), 0)
         if not frames:
             self._pixel_s = max(self._pixel_s * (1 - _SMOOTHING), min(self._pixel_s, WARP_PIXEL_S))
@@ -53,7 +56,7 @@ class Governor:
 
     def _is_time_for_trial(self, choice: Choice, pixels: int, interval_s: float, budget_s: float) -> bool:
         """While the network is not used, its load is not seen."""
-        self._until_trial_s -= interval_s
+        self._until_trial_s -= interval_s * (1 if self._cost_s(choice, pixels, 1) <= budget_s else _UNLIKELY_PACE)
         self._on_trial = self._until_trial_s <= 0 and self._cost_s(choice, pixels, _LEAST_LOAD) <= budget_s
         if self._on_trial:
             self._between_trials_s = self._until_trial_s = min(2 * self._between_trials_s, _RAREST_TRIAL_S)
