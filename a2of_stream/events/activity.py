@@ -16,6 +16,7 @@ MARGIN_BLOCKS = 1
 BLIND_MARGIN_BLOCKS = 5  # where no events show the path
 TIME_BINS, AREA_PX = 8, 64
 MOST_ROUGHNESS = 0.25
+USUAL_STEP = 0.3  # of an event, in log intensity
 
 Blocks = NDArray[np.uint8]  # 1 or 0 for each
 
@@ -52,6 +53,19 @@ def _difference(first: FrameMaps, second: FrameMaps, cell_px: int) -> Map:
 
 def dilated(blocks: NDArray[np.bool_] | Blocks, reach: int) -> Blocks:
     return np.asarray(cv2.dilate(blocks.view(np.uint8), np.ones((2 * reach + 1,) * 2, np.uint8)), np.uint8)
+
+
+def path_px(maps: tuple[FrameMaps, FrameMaps], counts: Map, stride: int, cell_px: int) -> float:
+    """Roughly how far things move where the events are: the change that those add up to, over the frames' gradient.
+
+    Unlike flow from the frames, it does not fail on large motion.
+    """
+    rows, below = np.s_[:-1:4], np.s_[1::4]
+    weight = cv2.blur(counts, (5, 5))[rows, 1:]
+    across = (np.abs(np.diff(x.log_intensity[rows])) for x in maps)
+    down = (np.abs(x.log_intensity[below] - x.log_intensity[rows])[:, 1:] for x in maps)
+    gradient = sum(float((part * weight).sum()) for part in (*across, *down)) / 2
+    return USUAL_STEP * stride * float((counts[rows, 1:] * weight).sum()) / cell_px / (gradient + 1e-3)
 
 
 def roughness(words: Words, t0_us: int, t1_us: int, grid: CellGrid) -> float:

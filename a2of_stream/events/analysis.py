@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from a2of_stream.events.activity import MOST_ROUGHNESS, Blocks, changed_blocks, roughness
+from a2of_stream.events.activity import MOST_ROUGHNESS, Blocks, changed_blocks, path_px, roughness
 from a2of_stream.events.correction import BLOCK_PX, NOWHERE_PX, Correction, FalseEvents, Shifts
 from a2of_stream.events.false_events import (
     FLICKER_WINDOW_US,
@@ -28,7 +28,7 @@ FLICKER_CHANGE = 0.05  # in log intensity; where the frames changed more, flicke
 class Analysis(NamedTuple):
     correction: Correction
     changed: Blocks
-    smooth: bool = False  # whether the motion between a few key frames can be interpolated
+    smooth_px: float | None = None  # how far things move, if they do so smoothly enough for key frames
     has_events: bool = False
     correlation: float | None = None  # of events and frames, if the frames changed enough to tell
 
@@ -66,10 +66,11 @@ class Analyser:
             shifts = _muted(shifts, flickering)
             cells_a_block = BLOCK_PX // grid.cell_px
             counts = counts * ~flickering.repeat(cells_a_block, 0).repeat(cells_a_block, 1)
+        is_smooth = roughness(sample.words, *span_us, grid) <= MOST_ROUGHNESS
         return Analysis(
             Correction(latency_us, false_events, shifts),
             changed_blocks(*maps, counts, grid.cell_px),
-            smooth=roughness(sample.words, *span_us, grid) <= MOST_ROUGHNESS,
+            smooth_px=path_px(maps, counts, sample.stride, grid.cell_px) if is_smooth else None,
             has_events=len(raw.words) > 0,
             correlation=found,
         )
@@ -77,7 +78,7 @@ class Analyser:
     def frames_alone(self, first: Frame, second: Frame) -> Analysis:
         """With nothing but the two frames to go by, the network's motion is smooth."""
         changed = changed_blocks(*self._maps(first, second), np.zeros(self.grid.shape, np.float32), self.grid.cell_px)
-        return Analysis(Correction(use_events=False), changed, smooth=True)
+        return Analysis(Correction(use_events=False), changed, smooth_px=0)
 
     def _maps(self, first: Frame, second: Frame) -> tuple[FrameMaps, FrameMaps]:
         self._known = [

@@ -1,5 +1,6 @@
 """The engines of a mode, joined to the ring that holds their events."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -25,6 +26,7 @@ from a2of_stream.pipeline.ticks import Tick
 
 OFFLINE_MAX_EVENTS = 1 << 27  # in one pair: 2 GiB, taken only if they come
 LEAST_KEYS, FRAMES_A_KEY = 3, 4  # where the motion is smooth
+MOST_KEY_STEP_PX = 1.0  # over longer steps, warps lose 2 to 4 dB against the network
 LEAST_SHARING_PIXELS = 1 << 15  # on a smaller canvas, warps save too little
 
 
@@ -49,11 +51,13 @@ class Plan(NamedTuple):
     pixels: int  # that the engine runs on
     regions: Regions | None = None  # None for the whole frame
     correction: Correction = NO_CORRECTION
-    shares_flow: bool = False
+    smooth_px: float | None = None  # of the motion, if key frames may stand for it
 
     def keys(self, count: int) -> int:
         """How many of `count` new frames the network is to make. The others are warped."""
-        return min(count, max(LEAST_KEYS, count // FRAMES_A_KEY)) if self.shares_flow else count
+        if self.smooth_px is None:
+            return count
+        return min(count, max(LEAST_KEYS, count // FRAMES_A_KEY, math.ceil(self.smooth_px / MOST_KEY_STEP_PX)))
 
 
 class Maker(ABC):
@@ -124,10 +128,8 @@ class FrameMaker(Maker):
             return whole
         regions = self.interpolation.regions(analysis.changed)
         pixels = regions.pixels if regions else whole.pixels
-        # A GPU makes a frame sooner than the host warps one.
-        return Plan(
-            pixels, regions, whole.correction, analysis.smooth and self._on_cpu and pixels >= LEAST_SHARING_PIXELS
-        )
+        may_warp = self._on_cpu and pixels >= LEAST_SHARING_PIXELS  # a GPU makes a frame sooner than the host warps one
+        return Plan(pixels, regions, whole.correction, analysis.smooth_px if may_warp else None)
 
     def interpolate(
         self, first: Frame, second: Frame, times_us: Sequence[int], plan: Plan, keys: int, extras: Extras = NO_EXTRAS

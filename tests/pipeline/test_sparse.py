@@ -79,14 +79,19 @@ def test_a_thing_that_is_in_neither_frame_appears():
     assert score_db([middle], crossing) > score_db([Frame(levels(still(0)), 60_000)], crossing) + 10
 
 
-def test_smooth_motion_shares_its_flow_and_erratic_motion_does_not():
-    shared, dense = (run(*filmed(pan, 2), factor=8, sparse=sparse) for sparse in (True, False))
+def slow_pan(t_us):
+    return pan(t_us / 2)
+
+
+def test_slow_smooth_motion_shares_its_flow_and_fast_or_erratic_motion_does_not():
+    shared, dense = (run(*filmed(slow_pan, 2), factor=8, sparse=sparse) for sparse in (True, False))
     assert [frame.method for frame in shared.new] == ["warp", "network"] * 3 + ["warp"]
     assert shared.status["totals"]["warped"] == 4 and {frame.method for frame in dense.new} == {"network"}
-    assert score_db(shared.new, pan) > score_db(dense.new, pan) - 0.15
+    assert score_db(shared.new, slow_pan) > score_db(dense.new, slow_pan) - 0.15
     for warped, made in zip(shared.new, dense.new):
         assert np.allclose(np.median(warped.flow, (0, 1)), np.median(made.flow, (0, 1)), atol=0.3)
-    assert {frame.method for frame in run(*filmed(lurch, 2), factor=8).new} == {"network"}
+    for scene in (lambda t_us: pan(2 * t_us), lurch):
+        assert {frame.method for frame in run(*filmed(scene, 2), factor=8).new} == {"network"}
 
 
 @pytest.mark.parametrize("keys", [0, 1, 7])
