@@ -35,7 +35,9 @@ class Extrapolator:
             missing = gain * self._brightness - _brightness(np.asarray(image))
             correction = cv2.blur(missing * np.float32(EVENT_WEIGHT), (EVENT_BLUR_PX, EVENT_BLUR_PX))
             image = cv2.add(image, cv2.merge([correction] * (image.size // correction.size)), dtype=cv2.CV_8U)
-        confidence = np.full((height, width), UNSURE, np.uint8) if with_confidence else None
+        confidence = start.confidence if with_confidence else None
+        if with_confidence and confidence is None:
+            confidence = np.full((height, width), UNSURE, np.uint8)
         return Frame(np.asarray(image, np.uint8), t_us, True, confidence=confidence, warped=True)
 
 

@@ -79,6 +79,8 @@ class TickView:
             return Extrapolator(start, np.zeros((*start.image.shape[:2], 2), np.float32))
         if key.frame.t_us > start.t_us:
             start = Frame(self._packed(key.frame.image), key.frame.t_us)
+        if key.frame.confidence is not None:
+            start = replace(start, confidence=self._packed(key.frame.confidence))
         to_first = self._packed(key.frame.flow.view(np.uint8)).view(np.float16)[..., :2]
         return Extrapolator(start, np.divide(to_first, key.frame.t_us - key.past.first.t_us, dtype=np.float32))
 

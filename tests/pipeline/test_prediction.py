@@ -103,7 +103,10 @@ def test_ticks_that_have_none_carry_the_last_key_frame_on(scene, with_events, mo
     events = between(events, 0, 150_000) if with_events else no_events()
     hurried, patient = (run(frames, events, mode="predict", policy=x) for x in (Budget(0), None))
     assert [x.t_us for x in hurried.frames] == [x.t_us for x in patient.frames]
-    assert {x.method for x in hurried.new[3:]} == {"warp"} and hurried.status["totals"]["predicted_warped"] >= 9
+    assert {x.method for x in hurried.new[3:]} == {"warp"} and hurried.status["totals"]["predicted_warped"] >= len(
+        hurried.new
+    ) - 3
+    assert all(len(np.unique(x.confidence)) > 10 for x in hurried.new[4:])
     a_tick_late = [Frame(a.image, b.t_us) for a, b in pairwise(patient.frames) if b.interpolated]
     assert score_db(hurried.new[4:], scene) > score_db(a_tick_late[4:], scene) + 3
 
