@@ -29,7 +29,9 @@ MOST_EVENTS = 1 << 22  # that are kept, evenly thinned
 MOST_PAIR_EVENTS = 50_000  # that are looked at
 FAR_US, FAR_STEPS = 2_000_000, 200  # the search for clocks that are many frames apart, each way
 CLEARLY_BETTER = 0.25  # in correlation
-LEAST_PARALLAX_PX, PARALLAX_GAIN = 2, 0.1  # and the correlation that undoing it must gain
+LEAST_PARALLAX_PX = 2
+PARALLAX_GAIN = 0.1  # in correlation, from undoing it
+PARALLAX_CORRELATION = 0.65  # that it must reach to move the clock as well: the two together fit much by chance
 PROBLEM_INTERVALS = 0.25  # a smaller offset is only worth a note
 _UNKNOWN = (
     "the events do not follow the first frames' change: the cameras are not aligned (run `a2of-stream calibrate`), "
@@ -88,7 +90,8 @@ def measure_agreement(
     # A shift along the motion looks like an offset of the clocks, though it matches less well than the shift does.
     parallax_px = sample.parallax_px()
     shifted = parallax_px and find_offset(packets(), on_sensor(geometry, parallax_px), stride)
-    if shifted and abs(shifted.correlation) > PARALLAX_GAIN + (abs(offset.correlation) if offset else 0):
+    needed = PARALLAX_GAIN + (abs(offset.correlation) if offset else 0)
+    if shifted and abs(shifted.correlation) > max(needed, PARALLAX_CORRELATION if shifted.clear else 0):
         return _judged(sample, shifted, recording, invert_polarity, parallax_px)
     return _judged(sample, offset, recording, invert_polarity)
 

@@ -1,5 +1,6 @@
 """Shows what the camera gave beside what the pipeline made of it."""
 
+from collections import deque
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +20,7 @@ class SideBySide(Sink):
     def __init__(self, sink: Sink, labels: tuple[str, str] = ("Camera", "a2of-stream")) -> None:
         self._sink, self._labels = sink, labels
         self._canvas: Image | None = None  # the labels and the held frame
+        self._captured: deque[Frame] = deque()  # they come ahead of the stream, which with `fps` may lack them
 
     def __enter__(self) -> Self:
         self._sink.__enter__()
@@ -27,8 +29,14 @@ class SideBySide(Sink):
     def __exit__(self, *exception: object) -> None:
         self._sink.__exit__(*exception)
 
+    def write_camera(self, frame: Frame) -> None:
+        self._captured.append(frame)
+
     def write(self, frame: Frame) -> None:
-        self.write_beside(frame.image if self._canvas is None or not frame.interpolated else None, frame)
+        camera = frame.image if self._canvas is None or not frame.interpolated else None
+        while self._captured and self._captured[0].t_us <= frame.t_us:
+            camera = self._captured.popleft().image
+        self.write_beside(camera, frame)
 
     def write_beside(self, camera: Image | None, frame: Frame) -> None:
         """With `camera` on the left, or else what was there before."""

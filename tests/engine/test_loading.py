@@ -13,7 +13,7 @@ import torch
 
 from a2of_stream.engine import loading
 from a2of_stream.engine.backends.openvino_backend import OpenVinoBackend
-from a2of_stream.engine.cache import MANIFEST
+from a2of_stream.engine.cache import MANIFEST, weights_digest
 from a2of_stream.engine.check import psnr_against_torch_db
 from a2of_stream.engine.graphs import Graphs
 from a2of_stream.engine.loading import open_engine
@@ -44,7 +44,8 @@ def builds(monkeypatch):
 def cached(builds, engines, tmp_path):
     """Settings whose folder holds one sound engine, and that engine's folder."""
     precision = OpenVinoBackend(EngineSettings()).precisions[0]
-    (folder,) = engines.glob(f"openvino-64x48x1-{precision}-*")
+    built = engines.glob(f"openvino-64x48x1-{precision}-*/manifest.json")  # the predictor's may be among them
+    (folder,) = (path.parent for path in built if weights_digest(load_network()) in path.read_text())
     settings = EngineSettings(backend="openvino", precision=precision, directory=tmp_path)
     return settings, shutil.copytree(folder, tmp_path / folder.name)
 

@@ -58,7 +58,7 @@ def test_the_terminal_is_advised_once_each_time_that_the_machine_stays_too_slow(
         caplog.clear()
         sink.report(status(second, {"new frames shed": shed}, {"sent_fps": 50 if is_slow else 200}))
         warned_at += [
-            second for record in caplog.records if record.levelno == logging.WARNING and REMEDY in record.message
+            second for record in caplog.records if record.levelno == logging.WARNING and REMEDY in record.getMessage()
         ]
     assert warned_at == [11, 181]
 
