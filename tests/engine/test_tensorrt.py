@@ -160,7 +160,7 @@ def touched_bytes(built):
 
 
 @pytest.mark.xfail(
-    reason="a missed target: grain, confidence and colour add a tenth; see docs/benchmarks.md", strict=True
+    reason="a missed target: with grain, confidence and colour it is 1% over; see docs/benchmarks.md", strict=True
 )
 def test_a_720p_pair_at_factor_8_touches_half_of_8_5_gb_at_most(built):
     assert touched_bytes(built) <= 4.26e9
