@@ -6,9 +6,10 @@ import torch
 from numpy.typing import NDArray
 
 from a2of_stream.engine.engine import Fill
-from a2of_stream.engine.warps import UNSURE, Field, pixel_centres
+from a2of_stream.engine.graphs import padded_size
+from a2of_stream.engine.warps import UNSURE, Field, identity_map
 from a2of_stream.events.correction import BLOCK_PX
-from a2of_stream.packets import Frame, Image
+from a2of_stream.packets import Frame, FrameFormat, Image
 
 CONTRAST_STEP, MOST_LOG_CHANGE = 0.25, 2
 DARK_LEVELS = 30  # real sensors respond less in the dark than a logarithm does
@@ -20,13 +21,13 @@ class Extrapolator:
 
     def __init__(self, start: Frame, backward_px_us: Field) -> None:
         self._start, self._backward_px_us, self._brightness = start, backward_px_us, _brightness(start.image)
-        padded_size = (side + -side % BLOCK_PX for side in start.image.shape[:2])
-        self._events = torch.from_numpy(np.zeros((1, 4, *padded_size), np.float32))
+        size = padded_size(FrameFormat.of(start.image), BLOCK_PX)
+        self._events = torch.from_numpy(np.zeros((1, 4, *size), np.float32))
 
     def frame(self, t_us: int, fill: Fill | None, with_confidence: bool) -> Frame:
         """With no `fill`, the warp stands alone."""
         start, (height, width) = self._start, self._brightness.shape
-        points = cv2.scaleAdd(self._backward_px_us, t_us - start.t_us, pixel_centres(height, width))
+        points = cv2.scaleAdd(self._backward_px_us, t_us - start.t_us, identity_map(height, width))
         image = cv2.remap(start.image, points, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         if fill and t_us > start.t_us:
             fill(self._events, start.t_us, t_us, [])

@@ -11,6 +11,7 @@ from a2of_stream.engine.engine import Batch, Made
 from a2of_stream.engine.grain import image_detail_energy, image_with_grain
 from a2of_stream.engine.runner import Extras
 from a2of_stream.events.maps import shrunk
+from a2of_stream.geometry.calibration import pixel_centres
 from a2of_stream.packets import Frame, Image
 
 MOST_COARSE_PIXELS = 40_000  # of the images in which flow is found without the network
@@ -56,7 +57,7 @@ class _Anchor:
 
     def moved_to(self, tau: float) -> Image:
         size = self.frame.image.shape[:2]
-        points = cv2.add(self.motion.flow(tau, self.tau, size), pixel_centres(*size))
+        points = cv2.add(self.motion.flow(tau, self.tau, size), identity_map(*size))
         return np.asarray(cv2.remap(self.frame.image, points, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE))
 
 
@@ -64,8 +65,8 @@ Keys = Callable[[], list[_Anchor]]
 
 
 @lru_cache(16)
-def pixel_centres(height: int, width: int) -> Field:
-    return np.dstack(np.meshgrid(np.arange(width, dtype=np.float32), np.arange(height, dtype=np.float32)))
+def identity_map(height: int, width: int) -> Field:
+    return pixel_centres((height, width)).astype(np.float32)
 
 
 class Warper:

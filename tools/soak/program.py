@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace) -> None:
     short, chosen = arguments.short, arguments.trials or (SHORT_TRIALS if arguments.short else TRIALS)
     count, limit_s = arguments.kills or (1 if short else 100), trials.RECOVERY_S if short else 2.0
     if set(chosen) & set(SHORT_TRIALS):
-        with Watched("simulator.yaml", _ALWAYS + _SMALL * short + arguments.set) as camera:
+        with Watched("simulator.yaml", _ALWAYS + (_SMALL if short else []) + arguments.set) as camera:
             camera.wait_until_started()
             _show(trials.faults(camera), "faults" in chosen)
             _show(trials.crowd(camera, 1 if short else 20), "crowd" in chosen)
@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
             _show(trials.endurance(camera, 60 * (arguments.minutes or (0.03 if short else 30))), "endurance" in chosen)
             _show(trials.death(camera, whole_group=False))
     if "kills" in chosen:
-        with Watched("simulated_rig.yaml", _RIG + _FEWER_ENGINES * short + arguments.set) as rig:
+        with Watched("simulated_rig.yaml", _RIG + (_FEWER_ENGINES if short else []) + arguments.set) as rig:
             rig.wait_until_started()
             _show(trials.kills(rig, count, limit_s))
             _show(trials.death(rig, whole_group=True))
