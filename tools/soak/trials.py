@@ -119,8 +119,13 @@ def endurance(run: Watched, seconds: float) -> Iterator[str]:
 
 
 def _fresh_status(run: Watched) -> dict:
-    old = run.status
-    wait_for(lambda: run.status is not old, RECOVERY_S, "a status")
+    """The next one that names only running producers. One made just after a kill still names the dead."""
+    old = run.subscriber.status
+
+    def is_current() -> bool:
+        return run.subscriber.status is not old and all(pid and not _is_gone(pid) for pid in run.pids())
+
+    wait_for(is_current, RECOVERY_S, "a status with every producer running")
     return run.status
 
 
