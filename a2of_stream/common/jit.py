@@ -1,7 +1,11 @@
 """Numba kernels that release the GIL, and whose cache on disk can only ever save time."""
 
-from collections.abc import Callable
+import inspect
+import zlib
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numba
@@ -9,6 +13,13 @@ from numba.core.caching import FunctionCache
 
 
 class _OptionalCache(FunctionCache):
+    def __init__(self, function: Callable[..., Any], also_from: Sequence[ModuleType]) -> None:
+        super().__init__(function)
+        self._sources = [Path(inspect.getfile(module)) for module in also_from]
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        return super()._index_key(signature, codegen), *(zlib.crc32(path.read_bytes()) for path in self._sources)
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
             return super().load_overload(signature, context)
@@ -22,10 +33,11 @@ class _OptionalCache(FunctionCache):
             super().save_overload(signature, compiled)
 
 
-def kernel(function: Callable[..., Any], **options: Any) -> Any:
+def kernel(function: Callable[..., Any], also_from: Sequence[ModuleType] = (), **options: Any) -> Any:
+    """Numba watches only the function's own file for changes. `also_from` are others whose code it takes in."""
     dispatcher = numba.njit(nogil=True, **options)(function)
     with suppress(RuntimeError):  # neither the package's folder nor the user's cache can be written
-        dispatcher._cache = _OptionalCache(function)
+        dispatcher._cache = _OptionalCache(function, also_from)
     return dispatcher
 
 

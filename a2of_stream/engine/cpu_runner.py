@@ -1,7 +1,7 @@
 """Programs on a CPU. It copies with NumPy: torch would wake its thread pool, which then spins beside the engine's."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numba
@@ -18,12 +18,21 @@ from a2of_stream.engine.runner import PAIR, Download, Extras, Layout, Runner
 from a2of_stream.packets import Flow, Image
 
 
+class Outputs(NamedTuple):
+    """Of `between`, for each frame of a batch."""
+
+    levels: NDArray[np.uint8]
+    flows: NDArray[np.float32]
+    means: NDArray[np.float32]
+    confidence: NDArray[np.uint8]
+
+
 class CpuRunner(Runner):
     def __init__(self, programs: Mapping[int, Program], layout: Layout, slots: int) -> None:
         super().__init__(programs, layout, slots)
         self._controls = torch.full((slots, 2, 1, 1), 0.5)
         self._pair = programs[PAIR].bind([*self._frames, self.event_tensors[:1]])
-        self._between: dict[tuple[int, int], Launch] = {}
+        self._launches: dict[tuple[int, range], Launch] = {}
 
     def start_pair(self, first: Image | None, second: Image) -> None:
         frame0, frame1 = (frame.numpy() for frame in self._frames)
@@ -31,18 +40,14 @@ class CpuRunner(Runner):
         frame1[...] = second.reshape(frame1.shape)
         self._pair()
 
-    def start_pass(self, taus: Sequence[float], grain: bool) -> None:
-        self._controls.numpy()[: len(taus), :, 0, 0] = [(tau, grain) for tau in taus]
+    def start_pass(self, taus: Sequence[float], extras: Extras) -> None:
+        self._controls.numpy()[: len(taus), :, 0, 0] = [(tau, extras.grain) for tau in taus]
 
     def between(self, start: int, size: int, count: int, extras: Extras) -> Download:
-        program = self._programs[size]
-        if (start, size) not in self._between:
-            whole, before = self.event_tensors[:1], self.event_tensors[1 + start : 1 + start + size]
-            inputs = [whole, before, self._controls[start : start + size], *self._programs[PAIR].outputs]
-            self._between[start, size] = program.bind(inputs)
-        self._between[start, size]()
-        levels, flows, means, confidence = (x.numpy()[:count] for x in program.outputs)
-        arrays = {"levels": levels.copy(), "means": means.copy()}
+        levels, flows, means, confidence = Outputs._make(
+            x[:count] for x in self._make(range(start, start + size), extras)
+        )
+        arrays: dict[str, NDArray] = {"levels": levels.copy(), "means": means.copy()}
         if extras.flow:
             arrays["flow"] = self._enlarged(flows)
         if extras.confidence:
@@ -50,6 +55,17 @@ class CpuRunner(Runner):
         if extras.motion:
             arrays["motion"] = flows.copy()
         return Download(arrays)
+
+    def _make(self, slots: range, extras: Extras) -> Outputs:
+        self._bound(len(slots), slots)()
+        return Outputs(*(x.numpy() for x in self._programs[len(slots)].outputs))
+
+    def _bound(self, key: int, slots: range) -> Launch:
+        if (key, slots) not in self._launches:
+            chosen, context = slice(slots.start, slots.stop, slots.step), self._programs[PAIR].outputs
+            inputs = [self.event_tensors[:1], self.event_tensors[1:][chosen], self._controls[chosen], *context]
+            self._launches[key, slots] = self._programs[key].bind(inputs)
+        return self._launches[key, slots]
 
     def _enlarged(self, flows: NDArray[np.float32]) -> Flow:
         height, width, _ = self._layout.frame_format

@@ -44,9 +44,9 @@ class CudaRunner(Runner):
             self._upload(first, lambda: self._frames[1].copy_(self._incoming))
         self._upload(second, self._pair)
 
-    def start_pass(self, taus: Sequence[float], grain: bool) -> None:
+    def start_pass(self, taus: Sequence[float], extras: Extras) -> None:
         staging = self._schedule_upload.staging()
-        staging[0], staging[1:, 0], staging[1:, 1] = 0, np.resize(taus, len(staging) - 1), grain
+        staging[0], staging[1:, 0], staging[1:, 1] = 0, np.resize(taus, len(staging) - 1), extras.grain
         self._schedule_upload.send(self._schedule)
         self._schedule_upload.acquire()
         self._download.acquire()

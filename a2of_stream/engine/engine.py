@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from a2of_stream.engine.backends.backend import Program
-from a2of_stream.engine.runner import NO_EXTRAS, PAIR, Download, Extras, Layout, Runner
+from a2of_stream.engine.runner import MOTION, NO_EXTRAS, PAIR, Download, Extras, Layout, Runner
 from a2of_stream.errors import EngineError
 from a2of_stream.packets import Flow, Frame, FrameFormat, Image
 
@@ -64,9 +64,13 @@ class Batch:
         return Made(self.frames, self.all_events, self.download)
 
 
-def _runner_kind(device: str) -> type[Runner]:
+def _runner_kind(device: str, programs: Mapping[int, Program]) -> type[Runner]:
+    if MOTION in programs:
+        from a2of_stream.engine.split_runner import SplitRunner  # late: a GPU host need not have Numba
+
+        return SplitRunner
     if device == "cpu":
-        from a2of_stream.engine.cpu_runner import CpuRunner  # late: a GPU host need not have Numba
+        from a2of_stream.engine.cpu_runner import CpuRunner
 
         return CpuRunner
     from a2of_stream.engine.cuda_runner import CudaRunner
@@ -88,11 +92,11 @@ class Engine:
         """One pass over a pair's events serves up to `most_new_frames`, memory allowing. More take further passes."""
         self.name, self.frame_format, self.device = name, layout.frame_format, layout.device
         self.padded_size = layout.padded_size
-        self.batch_sizes = sorted(set(programs) - {PAIR}, reverse=True)
+        self.batch_sizes = sorted((size for size in programs if size > PAIR), reverse=True)
         largest, slot_bytes = self.batch_sizes[0], 4 * 4 * layout.padded_size[0] * layout.padded_size[1]
         whole_batches = most_new_frames + -most_new_frames % largest
         self.slots = max(min(whole_batches, MAX_SLOTS, slots_bytes // slot_bytes), largest)
-        self._runner = _runner_kind(layout.device)(programs, layout, self.slots)
+        self._runner = _runner_kind(layout.device, programs)(programs, layout, self.slots)
         self._pair: tuple[Frame, Frame] | None = None  # whose context it holds
 
     def interpolate(
@@ -105,7 +109,7 @@ class Engine:
             if number == 0:
                 self._start_pair(frame0, frame1)
             taus = [(t_us - t0_us) / (t1_us - t0_us) for t_us in cuts_us]
-            self._runner.start_pass([min(max(tau, _TAU_MARGIN), 1 - _TAU_MARGIN) for tau in taus], extras.grain)
+            self._runner.start_pass([min(max(tau, _TAU_MARGIN), 1 - _TAU_MARGIN) for tau in taus], extras)
             for start, size in self._spans(len(cuts_us)):
                 wanted_us = cuts_us[start : start + size]
                 download = self._runner.between(start, size, len(wanted_us), extras)
@@ -126,7 +130,7 @@ class Engine:
         def launch() -> Batch:
             if is_new:
                 self._start_pair(frame0, frame1)
-            self._runner.start_pass([tau], extras.grain)
+            self._runner.start_pass([tau], extras)
             return Batch([t_us], all_events, self._runner.between(0, 1, 1, extras), self.frame_format)
 
         return launch

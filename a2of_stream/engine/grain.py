@@ -7,11 +7,10 @@ from typing import TypeVar
 
 import cv2
 import numpy as np
-import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from a2of_stream.model.layers import box, halve, luma, resize
+from a2of_stream.model.layers import box, halve, laplacian, luma, resize
 from a2of_stream.packets import Image
 
 CELL_PX = 16
@@ -43,15 +42,16 @@ def with_grain(frames: Tensor, energy: Tensor, amount: Tensor) -> tuple[Tensor, 
 
 
 def _detail(image: Tensor) -> Tensor:
-    """The brightness less the mean of its four neighbours."""
-    brightness = luma(image)
-    padded = F.pad(brightness, [1] * 4, "replicate")
-    around = padded[:, :, :-2, 1:-1] + padded[:, :, 2:, 1:-1] + padded[:, :, 1:-1, :-2] + padded[:, :, 1:-1, 2:]
-    return brightness * UNIT - around * (UNIT / 4)
+    return laplacian(luma(image)) * UNIT
 
 
 def _energy(detail: Tensor) -> Tensor:
     return box(resize(halve(detail * detail), 2 / CELL_PX).float(), 3)
+
+
+def cell_energy(squares: NDArray[np.float32]) -> NDArray[np.float32]:
+    """As `detail_energy`, from each cell's mean square Laplacian."""
+    return np.asarray(cv2.blur(squares * UNIT**2, (3, 3), borderType=cv2.BORDER_CONSTANT), np.float32)
 
 
 def image_detail_energy(image: Image) -> NDArray[np.float32]:

@@ -1,4 +1,7 @@
-"""The two graphs that every back end runs: `pair` once per frame pair, `between` per batch of new frames."""
+"""The graphs that a back end runs: `pair` once per frame pair, `between` per batch of new frames.
+
+For the real-time network, a CPU runs `motion` and `fusion` in place of `between`, with kernels around the second.
+"""
 
 import copy
 import math
@@ -11,9 +14,15 @@ from a2of_stream.engine.grain import detail_energy, with_grain
 from a2of_stream.engine.runner import Layout
 from a2of_stream.model.layers import LEAK, Residual, pad_to_multiple
 from a2of_stream.model.network import A2OF, Network
+from a2of_stream.model.realtime import HINT_CHANNELS, Context, RealtimeA2OF, fusion_channels
 from a2of_stream.packets import FrameFormat
 
 LEAST_SURE_LEVELS = 64  # the expected error at a confidence of 0. At 255 it is one level, and between them geometric.
+_LOG_WHITE, _LOG_LEAST_SURE = math.log(255), math.log(LEAST_SURE_LEVELS)
+
+
+def confidence(log_error: Tensor) -> Tensor:
+    return 1.0 - (log_error + _LOG_WHITE) / _LOG_LEAST_SURE
 
 
 class PairGraph(nn.Module):
@@ -49,19 +58,43 @@ class BetweenGraph(nn.Module):
             estimate = self.network.estimate(own_context, whole, before, tau)
             energy = energy1 if self.network.predicts else energy0 + (energy1 - energy0) * tau
             (frames, witness), flows = with_grain(estimate.frame.to(whole.dtype), energy, grain), estimate.flows
-            confidence = 1 - (estimate.log_error[:, 0] + math.log(255)) / math.log(LEAST_SURE_LEVELS)
+            sureness = confidence(estimate.log_error[:, 0])
         else:
             frames, flows = self.network.between(context, whole, before, tau)
-            witness, confidence = frames, flows[-1][:, 0] * 0
+            witness, sureness = frames, flows[-1][:, 0] * 0
         levels = (frames * 255).to(whole.dtype)[:, :, : self.height, : self.width].permute(0, 2, 3, 1)
-        return self._rounded(levels), flows[-1], witness.flatten(1).float().mean(1), self._rounded(confidence * 255)
+        return self._rounded(levels), flows[-1], witness.flatten(1).float().mean(1), self._rounded(sureness * 255)
 
     def _rounded(self, levels: Tensor) -> Tensor:
         return levels.clamp(0, 255).round().to(self.level_dtype)
 
 
+class MotionGraph(nn.Module):
+    """What `between` takes → the flows, and the fusion's hint with its channels last."""
+
+    def __init__(self, network: RealtimeA2OF) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, whole: Tensor, before: Tensor, controls: Tensor, *context: Tensor) -> tuple[Tensor, ...]:
+        flows, hint = self.network.motion(Context(*context[:-2]), before, controls[:, :1])
+        return flows[-1], hint.permute(0, 2, 3, 1).float()
+
+
+class FusionGraph(nn.Module):
+    """The fusion's input and hint → its heads. All have their channels last, as a CPU's convolutions do."""
+
+    def __init__(self, network: RealtimeA2OF) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, x: Tensor, hint: Tensor) -> tuple[Tensor, ...]:
+        heads = self.network.fusion_heads(x.permute(0, 3, 1, 2), hint.to(x.dtype).permute(0, 3, 1, 2))
+        return (heads.permute(0, 2, 3, 1),)
+
+
 class Graphs:
-    """Both graphs for one frame format, with convolutions in `precision`, on `device`."""
+    """The graphs for one frame format, with convolutions in `precision`, on `device`."""
 
     def __init__(
         self,
@@ -74,11 +107,12 @@ class Graphs:
         network = _with_folded_residuals(copy.deepcopy(network)).to(device, getattr(torch, precision))
         self.pair = PairGraph(network).eval()
         self.between = BetweenGraph(network, frame_format, level_dtype).eval()
+        self.split = (MotionGraph(network), FusionGraph(network)) if isinstance(network, RealtimeA2OF) else None
         self.frame_format, self.device = frame_format, device
         # Of images and event tensors. float16 holds a level to a sixteenth, and bfloat16 not even to one.
         self.map_dtype = torch.float16 if precision == "float16" else torch.float32
         self.padded_size = padded_size(frame_format, network.size_multiple)
-        self.layout = Layout(frame_format, self.padded_size, self.map_dtype, device)
+        self.layout = Layout(frame_format, self.padded_size, self.map_dtype, device, getattr(torch, precision))
 
     def pair_inputs(self) -> tuple[Tensor, ...]:
         frames = (torch.zeros(self.frame_format, dtype=torch.uint8, device=self.device) for _ in range(2))
@@ -88,6 +122,11 @@ class Graphs:
         whole = self.pair_inputs()[-1]
         context = (torch.zeros(x.shape, dtype=x.dtype, device=self.device) for x in self._context)
         return whole, whole.repeat(batch, 1, 1, 1), torch.full((batch, 2, 1, 1), 0.5, device=self.device), *context
+
+    def fusion_inputs(self) -> tuple[Tensor, ...]:
+        (height, width), channels = self.padded_size, fusion_channels(self.frame_format.channels)
+        hint = torch.zeros(1, height // 4, width // 4, HINT_CHANNELS)
+        return torch.zeros(1, height, width, channels, dtype=self.layout.precision), hint
 
     @cached_property
     def _context(self) -> list[Tensor]:

@@ -3,10 +3,11 @@
 import logging
 import platform
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
+from functools import partial
+from typing import NamedTuple
 
 import torch
 
@@ -20,7 +21,7 @@ from a2of_stream.engine.check import LEAST_PSNR_DB, checked_counts, psnr_against
 from a2of_stream.engine.engine import MAX_SLOTS, SLOTS_BYTES, Engine
 from a2of_stream.engine.graphs import Graphs
 from a2of_stream.engine.lanes import Lanes
-from a2of_stream.engine.runner import PAIR
+from a2of_stream.engine.runner import MOTION, PAIR
 from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.errors import EngineError, GpuLostError, InputError, first_line
 from a2of_stream.model.network import Network
@@ -127,6 +128,12 @@ def _candidates(settings: EngineSettings, reasons: list[str]) -> Iterator[tuple[
         raise InputError(f"cannot use the back end: {'; '.join(reasons)}")
 
 
+class _Part(NamedTuple):
+    name: str
+    graph: torch.nn.Module
+    inputs: Callable[[], Sequence[torch.Tensor]]
+
+
 class _Build:
     def __init__(
         self, backend: Backend, precision: str, network: Network, frame_format: FrameFormat, quiet: bool = False
@@ -136,7 +143,13 @@ class _Build:
         self._graphs = Graphs(network, frame_format, precision, backend.device, backend.level_dtype)
         pixels, on_cpu = frame_format.height * frame_format.width, backend.device == "cpu" and not backend.cannot_run
         batches = not (on_cpu or network.predicts)
-        self._sizes = [PAIR, 1] + [size for size in (2, 4, 8) if size * pixels <= BATCH_PIXELS and batches]
+        graphs, sizes = self._graphs, [1] + [size for size in (2, 4, 8) if size * pixels <= BATCH_PIXELS and batches]
+        self._parts = {PAIR: _Part("pair", graphs.pair, graphs.pair_inputs)}
+        if on_cpu and graphs.split:
+            self._parts[MOTION] = _Part("motion", graphs.split[0], partial(graphs.between_inputs, 1))
+            self._parts[1] = _Part("fusion", graphs.split[1], graphs.fusion_inputs)
+        else:
+            self._parts |= {n: _Part(f"between{n}", graphs.between, partial(graphs.between_inputs, n)) for n in sizes}
         key = {
             "weights": weights_digest(network),
             **frame_format._asdict(),
@@ -155,10 +168,9 @@ class _Build:
             return
         log.info("building an engine, once, into %s", self.cached.folder)
         self.cached.clear()
-        for step, size in enumerate(self._sizes, 1):
-            log.log(self._detail_level, "  %d of %d: %s", step, len(self._sizes), self._stem(size).name)
-            inputs = self._graphs.pair_inputs() if size == PAIR else self._graphs.between_inputs(size)
-            self._backend.build(self._graph(size), inputs, self._stem(size))
+        for step, part in enumerate(self._parts.values(), 1):
+            log.log(self._detail_level, "  %d of %d: %s", step, len(self._parts), part.name)
+            self._backend.build(part.graph, part.inputs(), self.cached.folder / part.name)
         self.cached.seal()
 
     def checked_engine(self, most_new_frames: int, overlap: bool) -> Engine | Lanes:
@@ -216,13 +228,7 @@ class _Build:
         return [engine.result() for engine in loading]
 
     def _engine(self, backend: Backend, most_new_frames: int, slots_bytes: int, twice: bool = False) -> Engine:
-        programs = {n: backend.load(self._graph(n), self._stem(n)) for n in self._sizes}
-        if twice and (doubled := programs[1].twice()):
-            programs[2] = doubled
+        programs = {n: backend.load(part.graph, self.cached.folder / part.name) for n, part in self._parts.items()}
+        if twice:
+            programs |= {2 * n: doubled for n in (1, MOTION) if n in programs and (doubled := programs[n].twice())}
         return Engine(f"{backend.name} {self._precision}", programs, self._graphs.layout, most_new_frames, slots_bytes)
-
-    def _graph(self, size: int) -> torch.nn.Module:
-        return self._graphs.pair if size == PAIR else self._graphs.between
-
-    def _stem(self, size: int) -> Path:
-        return self.cached.folder / ("pair" if size == PAIR else f"between{size}")

@@ -11,6 +11,7 @@ from a2of_stream.engine.backends.backend import Program
 from a2of_stream.packets import FrameFormat, Image
 
 PAIR = 0  # the key of the pair's program among those of the batch sizes
+MOTION = -1  # and of `motion`, times the batch size. Where there is one, the batch sizes' own are `fusion`.
 
 
 class Layout(NamedTuple):
@@ -18,6 +19,7 @@ class Layout(NamedTuple):
     padded_size: tuple[int, int]
     map_dtype: torch.dtype  # of the event tensors
     device: str
+    precision: torch.dtype = torch.float32  # of the convolutions
 
 
 class Extras(NamedTuple):
@@ -27,6 +29,7 @@ class Extras(NamedTuple):
     confidence: bool = False
     motion: bool = False  # the flows as the network has them, for warps
     grain: bool = False
+    key_flows: int | None = None  # for how many of a pass's frames the flow need be found; None for all
 
 
 NO_EXTRAS = Extras()
@@ -64,7 +67,7 @@ class Runner(ABC):
         """With no `first`, the last pair's second frame takes its place."""
 
     @abstractmethod
-    def start_pass(self, taus: Sequence[float], grain: bool) -> None: ...
+    def start_pass(self, taus: Sequence[float], extras: Extras) -> None: ...
 
     @abstractmethod
     def between(self, start: int, size: int, count: int, extras: Extras) -> Download:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from a2of_stream.engine.engine import Batch, Made
 from a2of_stream.engine.grain import image_detail_energy, image_with_grain
+from a2of_stream.engine.key_flows import parabola_weights
 from a2of_stream.engine.runner import Extras
 from a2of_stream.events.maps import shrunk
 from a2of_stream.geometry.calibration import pixel_centres
@@ -30,19 +31,16 @@ def key_times_us(t0_us: int, t1_us: int, times_us: Sequence[int], count: int) ->
 
 
 class _Motion:
-    """Each pixel of a key frame moves on the parabola through its places at 0, τ and 1."""
+    """The paths of a key frame's pixels."""
 
     def __init__(self, tau: float, to_first: Field, to_second: Field, scale: int) -> None:
         self._tau, self._to_first, self._to_second, self._scale = tau, to_first, to_second, scale
 
     def flow(self, start: float, end: float, size: tuple[int, ...]) -> Field:
         """(H, W, 2) from one share of the pair to another."""
-        (first0, second0), (first1, second1) = self._weights(start), self._weights(end)
+        (first0, second0), (first1, second1) = (parabola_weights(self._tau, at) for at in (start, end))
         coarse = cv2.addWeighted(self._to_first, first1 - first0, self._to_second, second1 - second0, 0)
         return np.asarray(cv2.resize(coarse, None, fx=self._scale, fy=self._scale), np.float32)[: size[0], : size[1]]
-
-    def _weights(self, at: float) -> tuple[float, float]:
-        return (at - self._tau) * (at - 1) / self._tau, at * (at - self._tau) / (1 - self._tau)
 
 
 class _Anchor:

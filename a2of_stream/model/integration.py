@@ -1,7 +1,7 @@
 """From event counts to intensity: log(I + dark) rises by one step for an ON event, and falls for an OFF event."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, clamp, exp, log1p, relu
 
 from a2of_stream.model.layers import DARK, halve
 
@@ -12,9 +12,9 @@ MOST_FITTED_COUNT = 24  # so that a hot pixel does not decide the fit
 MOST_LOG_CHANGE = 4
 
 
-def contrast_steps(log_change: Tensor, counts: Tensor) -> Tensor:
+def contrast_steps(frame_change: Tensor, counts: Tensor) -> Tensor:
     """The sensor's ON and OFF steps, by ridge regression on one pair: change ≈ step_on · ON − step_off · OFF."""
-    change = halve(log_change).float()
+    change = halve(frame_change).float()
     on, off = halve(counts.clamp(max=MOST_FITTED_COUNT)).float().split(1, 1)
     products = (on * on, off * off, on * off, on * change, off * change)
     on_on, off_off, on_off, on_change, off_change = (x.mean((2, 3), True) for x in products)
@@ -29,6 +29,13 @@ def contrast_steps(log_change: Tensor, counts: Tensor) -> Tensor:
     return (PRIOR_STEP + (steps - PRIOR_STEP) * trust).clamp(0.02, 1.0)
 
 
-def changed_by(intensity: Tensor, log_change: Tensor, dark: float = DARK) -> Tensor:
-    gain = log_change.clamp(-MOST_LOG_CHANGE, MOST_LOG_CHANGE).exp()
-    return ((intensity + dark) * gain - dark).clamp(0, 1)
+def log_change(on: Tensor, off: Tensor, on_step: Tensor, off_step: Tensor) -> Tensor:
+    return on_step * on - off_step * off
+
+
+def changed_by(intensity: Tensor, change: Tensor, dark: float = DARK) -> Tensor:
+    return clamp((intensity + dark) * exp(clamp(change, -MOST_LOG_CHANGE, MOST_LOG_CHANGE)) - dark, 0.0, 1.0)
+
+
+def log_activity(counts: Tensor) -> Tensor:
+    return log1p(relu(counts))

@@ -2,12 +2,12 @@
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor, log, nn
 from torch.overrides import handle_torch_function, has_torch_function
 
 DARK = 0.04  # keeps the log of black finite
 LEAK = 0.1
-LUMA_WEIGHTS = (0.299, 0.587, 0.114)
+RED_LUMA, GREEN_LUMA, BLUE_LUMA = 0.299, 0.587, 0.114
 LEVEL_GAIN = 4  # brings intensities to the range that a convolution expects
 ERROR_GAIN = 8  # and their differences
 DETAIL_GAIN = 0.1
@@ -58,17 +58,20 @@ def pack(consumer: nn.Module, *maps: Tensor) -> Tensor:
 def luma(image: Tensor) -> Tensor:
     if image.shape[1] == 1:
         return image
-    red, green, blue = image.split(1, 1)
-    return LUMA_WEIGHTS[0] * red + LUMA_WEIGHTS[1] * green + LUMA_WEIGHTS[2] * blue
+    return luma_of(*image.split(1, 1))
+
+
+def luma_of(red: Tensor, green: Tensor, blue: Tensor) -> Tensor:
+    return RED_LUMA * red + GREEN_LUMA * green + BLUE_LUMA * blue
 
 
 def centred(intensity: Tensor) -> Tensor:
     return intensity * LEVEL_GAIN - LEVEL_GAIN / 2
 
 
-def mismatch_as_log_error(mismatch: Tensor) -> Tensor:
-    """A first guess at a frame's error, from how far its sources disagree."""
-    return (mismatch.detach().float() * 0.25 + 0.008).log()
+def log_error(mismatch: Tensor, learned: Tensor) -> Tensor:
+    """The error to expect in a frame: a first guess from how far its sources disagree, and a learned factor."""
+    return log(mismatch * 0.25 + 0.008) + learned * 2.0
 
 
 def as_rgb(image: Tensor) -> Tensor:
@@ -94,6 +97,16 @@ def box(x: Tensor, side: int) -> Tensor:
     if x.requires_grad:  # CUDA's gradient is wrong if it pads channels-last input itself (pytorch/pytorch#188344)
         return F.avg_pool2d(F.pad(x, [side // 2] * 4), side, 1)
     return F.avg_pool2d(x, side, 1, side // 2)
+
+
+def laplacian(x: Tensor) -> Tensor:
+    padded = F.pad(x, [1] * 4, "replicate")
+    up, down, left, right = padded[..., :-2, 1:-1], padded[..., 2:, 1:-1], padded[..., 1:-1, :-2], padded[..., 1:-1, 2:]
+    return less_neighbours(x, up, down, left, right)
+
+
+def less_neighbours(centre: Tensor, up: Tensor, down: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    return centre - (up + down + left + right) / 4.0
 
 
 def pad_to_multiple(x: Tensor, multiple: int, mode: str) -> Tensor:

@@ -18,8 +18,8 @@ from a2of_stream.model.layers import (
     conv,
     enlarge,
     halve,
+    log_error,
     luma,
-    mismatch_as_log_error,
     pack,
     resize,
     warp,
@@ -137,7 +137,8 @@ class PaperA2OF(A2OF):
             detail0, detail1 = detail0.mean(1, True), detail1.mean(1, True)
         refined0, refined1 = w0 + 0.1 * detail0, w1 + 0.1 * detail1
         visible = torch.sigmoid(visibility_logit + ((1 - tau) / tau).log())
-        log_error = mismatch_as_log_error(halve(luma(refined0 - refined1).abs()))
+        mismatch = halve(luma(refined0 - refined1).abs()).detach().float()
+        expected = log_error(mismatch, torch.zeros_like(mismatch))
         return Estimate(
-            visible * refined0 + (1 - visible) * refined1, flows, both, (w0, w1), (refined0, refined1), log_error
+            visible * refined0 + (1 - visible) * refined1, flows, both, (w0, w1), (refined0, refined1), expected
         )

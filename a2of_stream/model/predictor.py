@@ -16,9 +16,11 @@ from torch import Tensor, nn
 from a2of_stream.model.architecture import Architecture
 from a2of_stream.model.integration import changed_by, contrast_steps
 from a2of_stream.model.layers import (
+    BLUE_LUMA,
     DETAIL_GAIN,
     ERROR_GAIN,
-    LUMA_WEIGHTS,
+    GREEN_LUMA,
+    RED_LUMA,
     Head,
     UNet,
     box,
@@ -27,8 +29,8 @@ from a2of_stream.model.layers import (
     enlarge,
     halve,
     join,
+    log_error,
     luma,
-    mismatch_as_log_error,
     pack,
     resize,
     warp,
@@ -208,8 +210,7 @@ class _Fusion(nn.Module):
             return blend + correction, error_factor
         # Events know no colour. These terms leave luma alone, so that grey frames can do without them.
         saturation, red, blue = self.colour_out(hidden).float().split(1, 1)
-        red_weight, green_weight, blue_weight = LUMA_WEIGHTS
-        green = red * (-red_weight / green_weight) - blue * (blue_weight / green_weight)
+        green = red * (-RED_LUMA / GREEN_LUMA) - blue * (BLUE_LUMA / GREEN_LUMA)
         tint = DETAIL_GAIN * torch.cat([red, green, blue], 1)
         return blend + correction + (blend - brightness) * saturation + tint, error_factor
 
@@ -260,5 +261,5 @@ class PredictorA2OF(A2OF):
         stages = (carried, onward), (coarse, onward), (fine, enlarge(onward.detach()))
         flows = [torch.cat([(to_last + to_earlier).detach(), to_last], 1) for to_last, to_earlier in stages]
         pair_flow = torch.cat([enlarge(f01), motion[0][:, :2]], 1)
-        log_error = mismatch_as_log_error(residual.abs()) + error_factor * 2
-        return Estimate(frame, flows, pair_flow, (warped, warped), (frame, frame), log_error)
+        expected = log_error(residual.detach().abs().float(), error_factor)
+        return Estimate(frame, flows, pair_flow, (warped, warped), (frame, frame), expected)

@@ -5,18 +5,18 @@
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from a2of_stream.model import fusion
 from a2of_stream.model.architecture import Architecture
-from a2of_stream.model.integration import changed_by, contrast_steps
+from a2of_stream.model.integration import changed_by, contrast_steps, log_activity, log_change
 from a2of_stream.model.layers import (
     DARK,
-    DETAIL_GAIN,
     ERROR_GAIN,
-    LEVEL_GAIN,
     Head,
     UNet,
     box,
@@ -24,8 +24,9 @@ from a2of_stream.model.layers import (
     enlarge,
     halve,
     join,
+    laplacian,
+    log_error,
     luma,
-    mismatch_as_log_error,
     pack,
     resize,
     warp,
@@ -37,22 +38,32 @@ from a2of_stream.model.pwc import Level, PwcNet
 
 # The reach of the kernels in the fine flow step and in the fusion, and the channels of the fusion's coarse level.
 _LAST_STAGES = {"full": (1, 1, 48), "light": (1, 0, 48), "slim": (0, 0, 32)}
+HINT_CHANNELS = 32  # of the features that each stage hands to the next
+
+
+class Context(NamedTuple):
+    i0: Tensor
+    i1: Tensor
+    ends: Tensor  # their luma
+    half_ends: Tensor
+    half_counts: Tensor
+    f01: Tensor
+    f10: Tensor
+    sources: Tensor  # for `splat`
+    steps: Tensor
+
+
+def fusion_channels(image_channels: int) -> int:
+    """Of the fusion's input: the warped ends' mean and gap, two residuals, and eight maps from the events."""
+    return 2 * image_channels + 10
 
 
 def _integrate_events(ends: Tensor, earlier: Tensor, counts: Tensor, steps: Tensor) -> tuple[Tensor, Tensor]:
     """The intensity at τ from each end, I(τ) = I(end) · exp(±Σ steps), and the activity."""
-    later = counts - earlier
-    on_step, off_step = steps.to(ends.dtype).split(1, 1)
-    forward = on_step * earlier[:, :1] - off_step * earlier[:, 1:]
-    backward = off_step * later[:, 1:] - on_step * later[:, :1]
-    integrated = changed_by(ends, torch.cat([forward, backward], 1))
-    return integrated, torch.cat([earlier.log1p(), later.relu().log1p()], 1)
-
-
-def _recency(latest: Tensor, tau: Tensor) -> Tensor:
-    """1 for an event at τ, falling to 0 a third of a pair before it, and 0 for no event."""
-    has_event = (latest * 256).clamp(max=1)
-    return (1 + (latest - tau.to(latest.dtype)) * 3).relu().square() * has_event
+    later, both_steps = counts - earlier, steps.to(ends.dtype).split(1, 1)
+    forward, backward = (log_change(*x.split(1, 1), *both_steps) for x in (earlier, later))
+    activity = torch.cat([log_activity(earlier), log_activity(later)], 1)
+    return changed_by(ends, torch.cat([forward, -backward], 1)), activity
 
 
 class _Mask(nn.Module):
@@ -117,14 +128,14 @@ class _FlowStep(nn.Module):
     def __init__(self, stride: int, extra_inputs: int = 0, reach: int = 1) -> None:
         super().__init__()
         self.stride = stride
-        self.net = UNet(14, 32, 48, 2, hint=32, side=4 + extra_inputs, down_reach=reach)
+        self.net = UNet(14, 32, 48, 2, hint=HINT_CHANNELS, side=4 + extra_inputs, down_reach=reach)
         self.out = Head(32, 4, 2, 1 + 2 * reach)
         self.gates = Head(32, 2, kernel=1)
 
     def forward(
         self, intensity: Tensor, activity: Tensor, flow: Tensor, tau: Tensor, hint: Tensor, *extra: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The flows, the features, and how far the two ends disagreed before."""
+    ) -> tuple[Tensor, Tensor]:
+        """The flows and the features."""
         integrated, end0, end1 = intensity.split([2, 1, 1], 1)
         fixed = flow.detach()
         moved0, moved1 = warp(end0, fixed[:, :2], self.stride), warp(end1, fixed[:, 2:], self.stride)
@@ -139,7 +150,7 @@ class _FlowStep(nn.Module):
         stretch_gate, shift_gate = (self.gates(hidden).float() * self.stride).split(1, 1)
         stretch, shift = shifts[:, :2] * (stretch_gate + self.stride / 2), shifts[:, 2:] * shift_gate
         step = torch.cat([shift - tau * stretch, shift + (1 - tau) * stretch], 1)
-        return flow + enlarge(step) + self.out(hidden).float() * (self.stride / 2), hidden, difference.abs()
+        return flow + enlarge(step) + self.out(hidden).float() * (self.stride / 2), hidden
 
 
 class RealtimeA2OF(A2OF):
@@ -152,8 +163,12 @@ class RealtimeA2OF(A2OF):
         self.mask = _Mask(self.architecture)
         fine_reach, reach, deep = _LAST_STAGES[self.architecture.fusion]
         self.coarse, self.fine = _FlowStep(4), _FlowStep(2, extra_inputs=2, reach=fine_reach)
-        self.refine, self.refine_out = UNet(16, 32, deep, 2, hint=32, down_reach=reach), Head(32, 6, 2, 1 + 2 * reach)
+        self.refine, self.refine_out = (
+            UNet(fusion_channels(3), 32, deep, 2, hint=HINT_CHANNELS, down_reach=reach),
+            Head(32, 6, 2, 1 + 2 * reach),
+        )
         self.chroma_out, self.error_out = Head(32, 1, 2, 1 + 2 * reach), Head(32, 1, kernel=1 + 2 * reach)
+        self.sharpness_out = Head(32, 1, 2, 1 + 2 * reach)
 
     def pair_with_levels(self, i0: Tensor, i1: Tensor, whole: Tensor) -> tuple[tuple[Tensor, ...], list[Level]]:
         ends = torch.cat([luma(i0), luma(i1)], 1)
@@ -162,25 +177,41 @@ class RealtimeA2OF(A2OF):
         levels = self.flow(i0, i1, whole)
         f01, f10 = resize(levels[-1].flow, levels[-1].stride / 8).chunk(2)
         sources = splat_sources(f01.detach(), f10.detach(), 8)
-        return (i0, i1, ends, half_ends, half_counts, f01, f10, sources, steps), levels
+        return tuple(Context(i0, i1, ends, half_ends, half_counts, f01, f10, sources, steps)), levels
 
     def estimate(self, context: Sequence[Tensor], whole: Tensor, before: Tensor, tau: Tensor) -> Estimate:
-        i0, i1, ends, half_ends, half_counts, f01, f10, sources, steps = context
-        half_integrated, half_activity = _integrate_events(half_ends, halve(before)[:, :2], half_counts, steps)
-        half = join(half_integrated, half_ends), half_activity
-        quarter = [halve(x) for x in half]
-        masked, hidden = self.mask(*quarter, f01, f10, sources, tau, steps[:, :1])
-        coarse, hidden, _ = self.coarse(*quarter, masked, tau, halve(hidden))
-        fine, hidden, mismatch = self.fine(*half, enlarge(coarse), tau, hidden, leaves_frame(coarse.detach(), 4))
-
-        flow0, flow1 = enlarge(fine).split(2, 1)
-        warped = warp(i0, flow0), warp(i1, flow1)
+        pair = Context(*context)
+        flows, hint = self.motion(pair, before, tau)
+        flow0, flow1 = enlarge(flows[-1]).split(2, 1)
+        warped = warp(pair.i0, flow0), warp(pair.i1, flow1)
         earlier, latest = before.split(2, 1)
-        integrated, activity = _integrate_events(ends, earlier, whole.split(2, 1)[0], steps)
-        from_events = (integrated - ends) * LEVEL_GAIN, activity, _recency(latest, tau)
-        frame, refined, error_factor = self._fuse(warped, integrated, from_events, hidden, tau)
-        log_error = mismatch_as_log_error(mismatch) + error_factor.float() * 2
-        return Estimate(frame, [masked, coarse, fine], torch.cat([f01, f10], 1), warped, refined, log_error)
+        integrated, activity = _integrate_events(pair.ends, earlier, whole.split(2, 1)[0], pair.steps)
+        from_events = fusion.brightening(integrated, pair.ends), activity, fusion.recency(latest, tau.to(latest.dtype))
+        frame, refined, expected = self._fuse(warped, integrated, from_events, hint, tau)
+        return Estimate(frame, flows, torch.cat([pair.f01, pair.f10], 1), warped, refined, expected)
+
+    def motion(self, pair: Context, before: Tensor, tau: Tensor) -> tuple[list[Tensor], Tensor]:
+        """The flows after each stage, the last at half size, and features at a quarter. Both change slowly with τ."""
+        integrated, activity = _integrate_events(pair.half_ends, halve(before)[:, :2], pair.half_counts, pair.steps)
+        half = join(integrated, pair.half_ends), activity
+        quarter = [halve(x) for x in half]
+        masked, hidden = self.mask(*quarter, pair.f01, pair.f10, pair.sources, tau, pair.steps[:, :1])
+        coarse, hidden = self.coarse(*quarter, masked, tau, halve(hidden))
+        fine, hidden = self.fine(*half, enlarge(coarse), tau, hidden, leaves_frame(coarse.detach(), 4))
+        return [masked, coarse, fine], hidden
+
+    def fusion_heads(self, x: Tensor, hint: Tensor) -> Tensor:
+        """At half size, four pixels each of the sharpening, visibility, two trusts, detail and chroma; then the error.
+
+        For grey there is no chroma, and the mean of the three colours' kernels gives the mean of their detail at once.
+        """
+        parameters, heads = [], (self.sharpness_out, self.refine_out, self.chroma_out, self.error_out)
+        is_grey = x.shape[1] == fusion_channels(1)
+        for sharpness, main, chroma, error in zip(*(head.parameters() for head in heads)):
+            rows = [main[:12], main[12:].unflatten(0, (3, 4)).mean(0)] if is_grey else [main, chroma]
+            parameters.append(torch.cat([sharpness, *rows, error]))
+        kernel, bias = parameters
+        return F.conv2d(self.refine(x, hint), kernel, bias, padding=int(kernel.shape[2]) // 2)
 
     def _fuse(
         self,
@@ -190,46 +221,23 @@ class RealtimeA2OF(A2OF):
         hint: Tensor,
         tau: Tensor,
     ) -> tuple[Tensor, tuple[Tensor, Tensor], Tensor]:
-        """frame = V · refined0 + (1 − V) · refined1, where refined = warped + trust · residual + detail.
-
-        It is written in the terms of the U-Net's own input, so that in float16 nothing else need be kept at full size.
-        """
-        channels = int(warped[0].shape[1])
-        mean = (warped[0] + warped[1]) * (LEVEL_GAIN / 2) - LEVEL_GAIN / 2
-        difference = (warped[0] - warped[1]) * ERROR_GAIN
-        mean_luma, half_gap = (luma(mean) / LEVEL_GAIN + 0.5) * ERROR_GAIN, luma(difference) / 2
-        residual = integrated * ERROR_GAIN - torch.cat([mean_luma + half_gap, mean_luma - half_gap], 1)
-        x = pack(self, mean, difference, residual, *from_events)
+        channels, (mean, gap) = int(warped[0].shape[1]), fusion.mean_and_gap(*warped)
+        residual0, residual1 = fusion.residuals(integrated[:, :1], integrated[:, 1:], luma(mean), luma(gap))
+        x = pack(self, mean, gap, residual0, residual1, *from_events)
         if x.dtype == mean.dtype == torch.float16:
-            mean, difference, residual, _ = x.split([channels, channels, 2, 8], 1)
+            mean, gap, residual0, residual1, _ = x.split([channels, channels, 1, 1, 8], 1)
 
-        maps, error_factor = self._fusion_maps(self.refine(x, hint), channels == 1)
-        logit, trust0, trust1, *detail = maps.split(1, 1)
-        visibility = torch.sigmoid(logit.float() * 2 + ((1 - tau) / tau).log())
-        residual0, residual1 = (residual.float() / ERROR_GAIN).split(1, 1)
-        correction0, correction1 = trust0.float() * residual0, trust1.float() * residual1
-        detail_map = DETAIL_GAIN * torch.cat(detail[:channels], 1).float()
-        correction = correction1 + visibility * (correction0 - correction1)
-        blend = mean.float() / LEVEL_GAIN + difference.float() * ((visibility - 0.5) / ERROR_GAIN) + 0.5
-        frame = blend + correction + detail_map
-        if channels > 1:  # a change of light scales colour with brightness, where adding to it would turn it grey
-            brightness = luma(blend)
-            frame = frame + (blend - brightness) * (
-                detail[-1].float() * (correction / (brightness + DARK)).clamp(-1, 1)
-            )
-        return frame, (warped[0] + correction0 + detail_map, warped[1] + correction1 + detail_map), error_factor
-
-    def _fusion_maps(self, features: Tensor, grey: bool) -> tuple[Tensor, Tensor]:
-        """All heads in one convolution: three maps, the detail and the chroma's gate; and at half size the error.
-
-        For grey, the mean of the three colours' kernels gives the mean of their detail at once.
-        """
-        parameters = []
-        for main, chroma, error in zip(*(x.parameters() for x in (self.refine_out, self.chroma_out, self.error_out))):
-            rows = [main[:12], main[12:].unflatten(0, (3, 4)).mean(0)] if grey else [main, chroma]
-            parameters.append(torch.cat([*rows, error]))
-        kernel, bias = parameters
-        out = F.conv2d(features, kernel, bias, padding=int(kernel.shape[2]) // 2)
-        # Flat, or OpenVINO splits them with their channels last, one number at a time.
-        maps, error = (x.unflatten(2, out.shape[2:]) for x in out.flatten(2).split([len(bias) - 1, 1], 1))
-        return F.pixel_shuffle(maps, 2), error
+        heads = self.fusion_heads(x, hint)
+        maps = F.pixel_shuffle(heads[:, :-1], 2).split(1, 1)
+        logit, trust0, trust1, *detail = (x.float() for x in maps[1:])
+        visibility = fusion.visibility(logit, ((1 - tau) / tau).log())
+        correction0, correction1 = fusion.trusted(residual0.float(), trust0), fusion.trusted(residual1.float(), trust1)
+        correction, details = fusion.mixed(correction0, correction1, visibility), torch.cat(detail[:channels], 1)
+        blend = fusion.blend(mean.float(), gap.float(), visibility)
+        frame = fusion.refined(blend, correction, details)
+        if channels > 1:
+            frame = frame + fusion.chroma_change(blend, luma(blend), correction, detail[-1])
+        edges = laplacian(frame := frame.to(mean.dtype))
+        doubt = halve(fusion.doubt(correction, luma(gap), luma(edges)).to(mean.dtype)).detach()
+        refined = fusion.refined(warped[0], correction0, details), fusion.refined(warped[1], correction1, details)
+        return fusion.sharpened(frame, edges, maps[0]), refined, log_error(doubt.float(), heads[:, -1:].float())

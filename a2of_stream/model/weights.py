@@ -15,7 +15,7 @@ from a2of_stream.model.network import A2OF
 from a2of_stream.model.registry import DEFAULT_NETWORK, NETWORKS, SHIPPED_PREDICTOR, SHIPPED_WEIGHTS, check_network_name
 
 FORMAT_VERSION = "1"
-OPTIONAL_HEADS = ("chroma_out.", "error_out.")  # a file may lack them: at zero they change no frame
+OPTIONAL_HEADS = ("chroma_out.", "error_out.", "sharpness_out.")  # a file may lack them: at zero they change no frame
 
 
 def build_network(architecture: Architecture) -> A2OF:

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -27,7 +28,8 @@ from a2of_stream.pipeline.ticks import Tick
 OFFLINE_MAX_EVENTS = 1 << 27  # in one pair: 2 GiB, taken only if they come
 LEAST_KEYS, FRAMES_A_KEY = 3, 4  # where the motion is smooth
 MOST_KEY_STEP_PX = 1.0  # over longer steps, warps lose 2 to 4 dB against the network
-LEAST_SHARING_PIXELS = 1 << 15  # on a smaller canvas, warps save too little
+LEAST_WARPING_PIXELS = 1 << 15  # on a smaller canvas, warps save too little
+KEY_FLOW_PATHS_PX = (3, 18, 40, 70, 100)  # each path that the motion exceeds takes one more
 
 
 def configured_networks(settings: Processing) -> list[Network]:
@@ -51,13 +53,18 @@ class Plan(NamedTuple):
     pixels: int  # that the engine runs on
     regions: Regions | None = None  # None for the whole frame
     correction: Correction = NO_CORRECTION
-    smooth_px: float | None = None  # of the motion, if key frames may stand for it
+    smooth_px: float | None = None  # of the motion, if a few times may stand for it
 
     def keys(self, count: int) -> int:
         """How many of `count` new frames the network is to make. The others are warped."""
-        if self.smooth_px is None:
+        if self.smooth_px is None or self.pixels < LEAST_WARPING_PIXELS:
             return count
         return min(count, max(LEAST_KEYS, count // FRAMES_A_KEY, math.ceil(self.smooth_px / MOST_KEY_STEP_PX)))
+
+    @property
+    def key_flows(self) -> int | None:
+        """For how many of those it need find the flow. None for all."""
+        return None if self.smooth_px is None else 1 + bisect(KEY_FLOW_PATHS_PX, self.smooth_px)
 
 
 class Maker(ABC):
@@ -128,14 +135,14 @@ class FrameMaker(Maker):
             return whole
         regions = self.interpolation.regions(analysis.changed)
         pixels = regions.pixels if regions else whole.pixels
-        may_warp = self._on_cpu and pixels >= LEAST_SHARING_PIXELS  # a GPU makes a frame sooner than the host warps one
-        return Plan(pixels, regions, whole.correction, analysis.smooth_px if may_warp else None)
+        # A GPU finds a flow, or makes a frame, sooner than the host could carry one over.
+        return Plan(pixels, regions, whole.correction, analysis.smooth_px if self._on_cpu else None)
 
     def interpolate(
         self, first: Frame, second: Frame, times_us: Sequence[int], plan: Plan, keys: int, extras: Extras = NO_EXTRAS
     ) -> Iterator[Made]:
         """The network makes `keys` of the frames, and the others are warped."""
-        extras, regions = extras._replace(grain=self.keep_grain), plan.regions
+        extras, regions = extras._replace(grain=self.keep_grain, key_flows=plan.key_flows), plan.regions
         if regions is None:
             yield from self._on_canvas(first, second, times_us, plan, keys, extras)
             return

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from a2of_stream.model.layers import luma
+from a2of_stream.model.layers import luma, sampling_grid
 from a2of_stream.training.chance import Chance
 from a2of_stream.training.examples import Examples
 
@@ -84,10 +85,18 @@ def degrade(batch: Batch, seed: int) -> Batch:
     batch = _film(batch, chance)
     # Counts that a calibration has resampled are shared between neighbours.
     share = chance.flag(0.35, 1, 1, 1) * chance.uniform(0.1, 0.5, 1, 1, 1) * seen.new_tensor([1, 1, 0, 0]).view(4, 1, 1)
-    whole, before = batch.whole, batch.before
+    whole, before = _misregistered(torch.cat([batch.whole, batch.before], 1), chance).chunk(2, 1)
     for axis, way in enumerate((1, -1) if seed % 2 else (-1, 1), 2):
         whole, before = (torch.lerp(x, x.roll(way, axis), share) for x in (whole, before))
     return batch._replace(whole=whole * seen, before=before * seen)
+
+
+def _misregistered(events: Tensor, chance: Chance) -> Tensor:
+    """Registration leaves a side-by-side rig's events off by about a pixel, and differently from place to place."""
+    reach_px = chance.flag(0.25, 1, 1, 1) * chance.spread(0.4, 1.6, 1, 1, 1)
+    shifts = (chance.normal(2, 1, 1) + chance.normal(2, 4, 4)) * (reach_px * 0.5**0.5)
+    grid = sampling_grid(F.interpolate(shifts, events.shape[2:], mode="bilinear"), 1)
+    return F.grid_sample(events, grid.permute(0, 2, 3, 1), "nearest", align_corners=False)
 
 
 def _film(batch: Batch, chance: Chance) -> Batch:

@@ -69,7 +69,7 @@ def test_a_stale_or_damaged_engine_is_never_run(cached, builds, monkeypatch, cha
     elif change == "manifest":
         (folder / MANIFEST).write_text("[")
     elif change == "missing file":
-        (folder / "between1.blob").unlink()
+        (folder / "motion.blob").unlink()
     with pytest.raises(EngineError, match="no build"):
         open_engine(network, FORMAT._replace(width=63) if change == "size" else FORMAT, settings)
     assert builds == ["pair"]

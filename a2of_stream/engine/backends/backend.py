@@ -18,6 +18,7 @@ class Program(ABC):
     """One compiled graph with fixed shapes."""
 
     outputs: Sequence[Tensor]  # valid once it has been bound; each launch overwrites them
+    threads = 1  # of the CPU that a launch takes
 
     @abstractmethod
     def bind(self, inputs: Sequence[Tensor]) -> Launch:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,6 +15,8 @@ from a2of_stream.engine.backends.backend import Backend, Program
 from a2of_stream.engine.backends.openvino_rewrites import ForOpenVino
 from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.errors import EngineError
+
+_DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "u8": torch.uint8}
 
 
 @functools.cache
@@ -84,8 +85,9 @@ class _Requests(Program):
         model = load_model(count, threads)
         self._openvino, self._load, self._model = openvino, load_model, model
         self._requests = [model.create_infer_request() for _ in range(count)]
+        self.threads = model.get_property("INFERENCE_NUM_THREADS")
         self.outputs = [
-            torch.from_numpy(np.zeros((count * port.shape[0], *list(port.shape)[1:]), port.element_type.to_dtype()))
+            torch.zeros(count * port.shape[0], *list(port.shape)[1:], dtype=_DTYPES[port.element_type.get_type_name()])
             for port in model.outputs
         ]
         for part, request in enumerate(self._requests):
@@ -110,9 +112,12 @@ class _Requests(Program):
 
     def twice(self) -> Program | None:
         """Cores that share a frame wait for each other, and for each other's caches, after every small operation."""
-        threads = self._model.get_property("INFERENCE_NUM_THREADS")
-        return None if threads % 2 else _Requests(self._openvino, self._load, 2, threads)
+        return None if self.threads % 2 else _Requests(self._openvino, self._load, 2, self.threads)
 
     def _shared(self, tensors: Sequence[Tensor], ports: Sequence[Any], part: int) -> dict[int, Any]:
-        pieces = (x.split(port.shape[0]) for x, port in zip(tensors, ports))
-        return {n: self._openvino.Tensor(x[part % len(x)].numpy(), shared_memory=True) for n, x in enumerate(pieces)}
+        shared = {}
+        for number, (tensor, port) in enumerate(zip(tensors, ports)):
+            pieces = tensor.split(port.shape[0])
+            memory = pieces[part % len(pieces)].view(torch.uint8).numpy()
+            shared[number] = self._openvino.Tensor(memory, port.shape, port.element_type)
+        return shared

@@ -101,6 +101,7 @@ def _warp(x: Tensor, flow: Tensor, stride: int) -> Tensor:
 
 _REWRITES: dict[object, Callable[..., Tensor]] = {
     Tensor.log1p: _log1p,
+    torch.log1p: _log1p,
     F.pixel_shuffle: _pixel_shuffle,
     F.interpolate: _interpolate,
     F.avg_pool2d: _avg_pool2d,

@@ -40,7 +40,7 @@ def compile_graph(graph: nn.Module) -> Callable[..., Sequence[Tensor]]:
 class _Call(Program):
     def __init__(self, function: Callable[..., Sequence[Tensor]]) -> None:
         self._function = torch.no_grad()(function)
-        self.outputs = []
+        self.outputs, self.threads = [], torch.get_num_threads()
 
     def bind(self, inputs: Sequence[Tensor]) -> Launch:
         if not self.outputs:

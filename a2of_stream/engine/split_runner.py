@@ -1,0 +1,113 @@
+"""The real-time network on a CPU: `motion` for a few frames or for each, and then each frame's own fusion."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from a2of_stream.common.cuda import Launch
+from a2of_stream.engine.backends.backend import Program
+from a2of_stream.engine.cpu_fusion import CpuFusion, PairMaps
+from a2of_stream.engine.cpu_fusion_kernels import Bits, write_corners
+from a2of_stream.engine.cpu_runner import CpuRunner, Outputs
+from a2of_stream.engine.grain import CELL_PX
+from a2of_stream.engine.key_flows import KeyFlow, interpolate, key_slots
+from a2of_stream.engine.runner import MOTION, PAIR, Extras, Layout
+from a2of_stream.model.realtime import Context, fusion_channels
+from a2of_stream.packets import Image
+
+LEAST_THREAD_PIXELS = 1 << 16  # fewer are done before another thread has woken
+
+
+class SplitRunner(CpuRunner):
+    """The frames of a batch run side by side, and threads that are left over share each frame's rows."""
+
+    def __init__(self, programs: Mapping[int, Program], layout: Layout, slots: int) -> None:
+        super().__init__(programs, layout, slots)
+        (height, width), self._threads = layout.padded_size, programs[1].threads
+        self._helpers = ThreadPoolExecutor(max(self._threads, *programs), "fusion")
+        *context, energy0, energy1 = programs[PAIR].outputs
+        self._corners = np.zeros((2, height, width, layout.frame_format.channels), np.uint32)
+        ends, steps = Context(*context).ends.numpy()[0], Context(*context).steps.numpy().reshape(-1)
+        energies = energy0.numpy()[0, 0], energy1.numpy()[0, 0]
+        self._events = self.event_tensors.numpy()
+        pair = PairMaps(self._corners, ends, steps, self._events[0], energies)
+        self._fusions: dict[int, tuple[Launch, list[CpuFusion]]] = {}
+        for size in (size for size in programs if size > PAIR):
+            self._bound(MOTION * size, range(size))
+            shape = size, height, width, fusion_channels(layout.frame_format.channels)
+            inputs = torch.zeros(shape, dtype=layout.precision)
+            launch = programs[size].bind([inputs, programs[MOTION * size].outputs[1]])
+            buffers = zip(_bits(inputs), _bits(programs[size].outputs[0]))
+            self._fusions[size] = launch, [CpuFusion(layout, pair, *own) for own in buffers]
+        self._taus: Sequence[float] = ()
+        self._keys: list[KeyFlow] = []  # none if each frame of the pass finds its own
+
+    def start_pair(self, first: Image | None, second: Image) -> None:
+        super().start_pair(first, second)
+        for frame, corners in zip(self._frames, self._corners):
+            write_corners(frame.numpy(), corners)
+
+    def start_pass(self, taus: Sequence[float], extras: Extras) -> None:
+        super().start_pass(taus, extras)
+        self._taus, self._keys = taus, []
+        if extras.key_flows is None or extras.key_flows >= len(taus):
+            return
+        slots, size = key_slots(len(taus), extras.key_flows), max(self._programs)
+        for batch in (slots[start : start + size] for start in range(0, len(slots), size)):
+            self._bound(MOTION * len(batch), range(batch[0], batch[-1] + 1, batch[-1] - batch[0] or 1))()
+            for slot, flows, hint in zip(batch, *self._motion(len(batch))):
+                self._keys.append(KeyFlow(taus[slot], flows.copy(), hint.copy()))
+
+    def _make(self, slots: range, extras: Extras) -> Outputs:
+        size, (height, width) = len(slots), self._layout.padded_size
+        (launch, fusions), (flows, hints) = self._fusions[size], self._motion(size)
+        levels, means = np.empty((size, *self._layout.frame_format), np.uint8), np.empty(size, np.float32)
+        confidence = np.empty((size, height // 2, width // 2), np.uint8)
+        over_rows = partial(self._over_rows, max(min(self._threads // size, height * width // LEAST_THREAD_PIXELS), 1))
+
+        def prepare(index: int, slot: int) -> None:
+            if self._keys:
+                interpolate(self._keys, self._taus[slot], flows[index], hints[index])
+            fusions[index].prepare(over_rows, self._events[1 + slot], flows[index], self._taus[slot])
+
+        def finish(index: int, slot: int) -> None:
+            means[index] = fusions[index].finish(over_rows, self._taus[slot], extras.grain, levels[index])
+            if extras.confidence:
+                fusions[index].write_confidence(over_rows, confidence[index])
+
+        if not self._keys:
+            self._bound(MOTION * size, slots)()
+        self._side_by_side([partial(prepare, *place) for place in enumerate(slots)])
+        launch()
+        self._side_by_side([partial(finish, *place) for place in enumerate(slots)])
+        return Outputs(levels, flows, means, confidence)
+
+    def _motion(self, size: int) -> list[NDArray[np.float32]]:
+        return [x.numpy() for x in self._programs[MOTION * size].outputs]
+
+    def _over_rows(self, threads: int, kernel: Callable[..., None], *arguments: Any) -> None:
+        cells = self._layout.padded_size[0] // CELL_PX
+        edges = (cells * thread // threads * CELL_PX for thread in range(threads + 1))
+        self._side_by_side([partial(kernel, *rows, *arguments) for rows in pairwise(edges)])
+
+    def _side_by_side(self, tasks: Sequence[Callable[[], None]]) -> None:
+        others = [self._helpers.submit(task) for task in tasks[1:]]
+        try:
+            tasks[0]()
+        finally:
+            if others:
+                wait(others)
+        for other in others:
+            other.result()
+
+
+def _bits(numbers: Tensor) -> Bits:
+    """NumPy has no bfloat16."""
+    return numbers.view(torch.uint8).numpy().view(f"u{numbers.element_size()}")
