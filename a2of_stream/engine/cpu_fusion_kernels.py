@@ -4,16 +4,13 @@ Each takes a run of rows. Maps of several planes are (H, planes, W), and repeat 
 reads them. Each inner loop does little, or the compiler would not vectorise it.
 """
 
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from a2of_stream.common.jit import kernel
-from a2of_stream.engine import grain, graphs
+from a2of_stream.engine import grain, graphs, key_flows
 from a2of_stream.engine.key_flows import within
-from a2of_stream.engine.per_pixel import OPTIONS, per_pixel
+from a2of_stream.engine.per_pixel import kernel_with, per_pixel
 from a2of_stream.model import fusion, integration, layers
 
 Maps = NDArray[np.float32]
@@ -37,8 +34,7 @@ _luma_of, _less_neighbours, _log_error = map(per_pixel, (layers.luma_of, layers.
 _confidence = per_pixel(graphs.confidence)
 
 
-def _kernel(function: Callable[..., Any]) -> Any:
-    return kernel(function, also_from=(fusion, integration, layers, graphs), **OPTIONS)
+_kernel = kernel_with(fusion, integration, layers, graphs, key_flows)
 
 
 @_kernel

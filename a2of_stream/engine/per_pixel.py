@@ -1,18 +1,21 @@
 """Compiles a formula for tensors into one for single float32 numbers, which a kernel's loop vectorises."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numba
 import numpy as np
 import torch
 
+from a2of_stream.common.jit import kernel
+
 _LN_2, _MANTISSA_BITS, _EXPONENT_BIAS = 0.6931472, np.uint32(23), np.uint32(127)
 _SQRT_HALF_BITS = np.float32(0.5**0.5).view(np.int32)
-# Numbers may be reordered, but a NaN must stay one: it is how a failed engine is noticed.
-OPTIONS: dict[str, Any] = {"fastmath": {"contract", "arcp", "nsz"}, "error_model": "numpy"}
+# Rounding may differ a little, but a NaN must stay one: it is how a failed engine is noticed.
+_OPTIONS: dict[str, Any] = {"fastmath": {"contract", "arcp", "nsz"}, "error_model": "numpy"}
 
 
 def per_pixel(formula: Any) -> Any:
@@ -23,6 +26,11 @@ def per_pixel(formula: Any) -> Any:
     defaults = tuple(map(_single, formula.__defaults__ or ()))
     single = FunctionType(code.replace(co_consts=tuple(map(_single, code.co_consts))), used, argdefs=defaults)
     return _inlined(single)
+
+
+def kernel_with(*formulas: ModuleType) -> Callable[[Callable[..., Any]], Any]:
+    """For a kernel that calls the formulas of these modules."""
+    return partial(kernel, also_from=[*formulas, sys.modules[__name__]], **_OPTIONS)
 
 
 def _single(value: Any) -> Any:
@@ -69,10 +77,11 @@ def _sigmoid(x: float) -> float:
     return 1.0 / (1.0 + _exp(-x))
 
 
-_inlined = partial(numba.njit, forceinline=True, **OPTIONS)
-_SCALAR_FORMS: dict[object, Callable[..., float]] = {
+_inlined = partial(numba.njit, forceinline=True, **_OPTIONS)
+_SCALAR_FORMS: dict[object, Callable[..., Any]] = {
     torch.clamp: _clamp,
     torch.relu: _relu,
+    torch.sqrt: np.sqrt,
     torch.exp: _exp,
     torch.log: _log,
     torch.log1p: _log1p,

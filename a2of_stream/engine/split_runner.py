@@ -39,8 +39,10 @@ class SplitRunner(CpuRunner):
         self._events = self.event_tensors.numpy()
         pair = PairMaps(self._corners, ends, steps, self._events[0], energies)
         self._fusions: dict[int, tuple[Launch, list[CpuFusion]]] = {}
+        self._motion: dict[int, list[NDArray[np.float32]]] = {}  # the flows and hints of a batch of each size
         for size in (size for size in programs if size > PAIR):
             self._bound(MOTION * size, range(size))
+            self._motion[size] = [x.numpy() for x in programs[MOTION * size].outputs]
             shape = size, height, width, fusion_channels(layout.frame_format.channels)
             inputs = torch.zeros(shape, dtype=layout.precision)
             launch = programs[size].bind([inputs, programs[MOTION * size].outputs[1]])
@@ -62,12 +64,12 @@ class SplitRunner(CpuRunner):
         slots, size = key_slots(len(taus), extras.key_flows), max(self._programs)
         for batch in (slots[start : start + size] for start in range(0, len(slots), size)):
             self._bound(MOTION * len(batch), range(batch[0], batch[-1] + 1, batch[-1] - batch[0] or 1))()
-            for slot, flows, hint in zip(batch, *self._motion(len(batch))):
+            for slot, flows, hint in zip(batch, *self._motion[len(batch)]):
                 self._keys.append(KeyFlow(taus[slot], flows.copy(), hint.copy()))
 
     def _make(self, slots: range, extras: Extras) -> Outputs:
         size, (height, width) = len(slots), self._layout.padded_size
-        (launch, fusions), (flows, hints) = self._fusions[size], self._motion(size)
+        (launch, fusions), (flows, hints) = self._fusions[size], self._motion[size]
         levels, means = np.empty((size, *self._layout.frame_format), np.uint8), np.empty(size, np.float32)
         confidence = np.empty((size, height // 2, width // 2), np.uint8)
         over_rows = partial(self._over_rows, max(min(self._threads // size, height * width // LEAST_THREAD_PIXELS), 1))
@@ -89,10 +91,10 @@ class SplitRunner(CpuRunner):
         self._side_by_side([partial(finish, *place) for place in enumerate(slots)])
         return Outputs(levels, flows, means, confidence)
 
-    def _motion(self, size: int) -> list[NDArray[np.float32]]:
-        return [x.numpy() for x in self._programs[MOTION * size].outputs]
-
     def _over_rows(self, threads: int, kernel: Callable[..., None], *arguments: Any) -> None:
+        if threads == 1:
+            kernel(0, self._layout.padded_size[0], *arguments)
+            return
         cells = self._layout.padded_size[0] // CELL_PX
         edges = (cells * thread // threads * CELL_PX for thread in range(threads + 1))
         self._side_by_side([partial(kernel, *rows, *arguments) for rows in pairwise(edges)])

@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from a2of_stream.engine.cpu_grain import image_detail_energy, image_with_grain
 from a2of_stream.engine.engine import Batch, Made
-from a2of_stream.engine.grain import image_detail_energy, image_with_grain
 from a2of_stream.engine.key_flows import parabola_weights
 from a2of_stream.engine.runner import Extras
 from a2of_stream.events.maps import shrunk
@@ -50,7 +50,7 @@ class _Anchor:
         self.frame, self.tau, self.motion = frame, tau, motion
 
     @cached_property
-    def energy(self) -> NDArray[np.float32]:
+    def energy(self) -> float:
         return image_detail_energy(self.frame.image)
 
     def moved_to(self, tau: float) -> Image:
@@ -113,7 +113,7 @@ class Warper:
         share = (tau - before.tau) / (after.tau - before.tau)
         image = np.asarray(cv2.addWeighted(before.moved_to(tau), 1 - share, after.moved_to(tau), share, 0), np.uint8)
         if extras.grain:
-            image = image_with_grain(image, before.energy + (after.energy - before.energy) * np.float32(share))
+            image = image_with_grain(image, before.energy + (after.energy - before.energy) * share)
         flow = confidence = None
         if extras.flow:
             motion = (before if share < 0.5 else after).motion

@@ -192,7 +192,9 @@ class RealtimeA2OF(A2OF):
 
     def motion(self, pair: Context, before: Tensor, tau: Tensor) -> tuple[list[Tensor], Tensor]:
         """The flows after each stage, the last at half size, and features at a quarter. Both change slowly with τ."""
-        integrated, activity = _integrate_events(pair.half_ends, halve(before)[:, :2], pair.half_counts, pair.steps)
+        integrated, activity = _integrate_events(
+            pair.half_ends, halve(before.split(2, 1)[0]), pair.half_counts, pair.steps
+        )
         half = join(integrated, pair.half_ends), activity
         quarter = [halve(x) for x in half]
         masked, hidden = self.mask(*quarter, pair.f01, pair.f10, pair.sources, tau, pair.steps[:, :1])

@@ -20,7 +20,7 @@ from a2of_stream.recordings import open_recording
 from tools.benchmark.throughput import Unanalysed, whole_frame_engine
 from tools.benchmark.workload import simulator
 
-MOST_FRAMES, SIMULATED_FRAMES = 61, 13
+MOST_FRAMES, SIMULATED_FRAMES = 61, 25
 ROUNDS = 3
 
 

@@ -85,6 +85,7 @@ class _Requests(Program):
         model = load_model(count, threads)
         self._openvino, self._load, self._model = openvino, load_model, model
         self._requests = [model.create_infer_request() for _ in range(count)]
+        self._bound: object = None  # the inputs that the requests hold
         self.threads = model.get_property("INFERENCE_NUM_THREADS")
         self.outputs = [
             torch.zeros(count * port.shape[0], *list(port.shape)[1:], dtype=_DTYPES[port.element_type.get_type_name()])
@@ -97,8 +98,10 @@ class _Requests(Program):
         parts = [self._shared(inputs, self._model.inputs, part) for part in range(len(self._requests))]
 
         def launch() -> None:
-            for request, shared in zip(self._requests, parts):
-                request.set_input_tensors(shared)
+            if self._bound is not parts:
+                for request, shared in zip(self._requests, parts):
+                    request.set_input_tensors(shared)
+                self._bound = parts
             first, *others = self._requests
             for request in others:
                 request.start_async()
