@@ -4,7 +4,6 @@ Each takes a run of rows. Maps of several planes are (H, planes, W), and repeat 
 reads them. Each inner loop does little, or the compiler would not vectorise it.
 """
 
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -31,7 +30,7 @@ _log_change, _changed_by, _activity = map(
     per_pixel, (integration.log_change, integration.changed_by, integration.log_activity)
 )
 _luma_of, _less_neighbours, _log_error = map(per_pixel, (layers.luma_of, layers.less_neighbours, layers.log_error))
-_confidence = per_pixel(graphs.confidence)
+_disagreement, _confidence = map(per_pixel, (fusion.disagreement, graphs.confidence))
 
 
 _kernel = kernel_with(fusion, integration, layers, graphs, key_flows)
@@ -201,11 +200,11 @@ def _number(bits: int, size_bytes: int) -> np.float32:
 def fuse(start: int, stop: int, kept: Maps, heads: Bits, prior_logit: float, frame: Maps, aside: Maps) -> None:
     """The frame before sharpening. `aside` gets how much to sharpen it, and the correction that the events made."""
     channels, width = frame.shape[1], kept.shape[2]
-    maps, blend = _rows(heads.shape[2] // 4, width), _rows(channels, width)
+    maps, blend = _rows(heads.shape[2] // 4 - 1, width), _rows(channels, width)
     share, brightness = _rows(width), _rows(width)
     for y in range(start, stop):
         cells = heads[y // 2]
-        for plane in range(len(maps)):  # a pixel shuffle
+        for plane in range(len(maps)):  # a pixel shuffle of all but the error
             left = np.uint64(4 * plane + 2 * (y % 2))
             for x in range(width // 2):
                 maps[plane, 2 * x] = _number(cells[x, left], heads.itemsize)
@@ -304,7 +303,7 @@ def make_confidence(
             _luma_row(edges, edges_luma)
             _luma_row(kept[y, channels : 2 * channels], gap_luma)
             for x in range(width):
-                doubts[x] += _doubt(aside[y, 1, x], gap_luma[x], edges_luma[x])
+                doubts[x] += _doubt(_disagreement(aside[y, 1, x], gap_luma[x]), abs(edges_luma[x]))
         for x in range(width // 2):
             learned = _number(heads[row, x, -1], heads.itemsize)
             levels[row, x] = _level(_confidence(_log_error((doubts[2 * x] + doubts[2 * x + 1]) * _QUARTER, learned)))

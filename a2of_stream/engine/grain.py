@@ -3,7 +3,6 @@
 What is left of it is amplified until it has their energy. So the grain is the camera's own, and nothing is random.
 """
 
-
 from torch import Tensor, clamp, relu, sqrt
 
 from a2of_stream.model.layers import box, halve, laplacian, luma, resize

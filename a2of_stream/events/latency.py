@@ -1,13 +1,14 @@
 """Tracks how late the sensor's pixels answer. It is a few milliseconds, and more in the dark."""
 
 from a2of_stream.events.recent import RecentEvents
-from a2of_stream.packets import EVENT_DTYPE, EventBatch, Frame
-from a2of_stream.timesync.matching import EventHistory, OnSensor, View
+from a2of_stream.packets import Frame
+from a2of_stream.timesync.matching import OnSensor, View, thinned_part
 from a2of_stream.timesync.offset import Evidence, Offset
 
 MOST_LATENCY_US = 20_000
 FIRST_PAIRS, PAIRS_BETWEEN, KEPT_PAIRS = 3, 16, 8  # the first are all measured, and then one now and then
 LEAST_CORRELATION = 0.4
+MOST_EVENTS = 50_000  # in a measurement, which would otherwise hold up a live pair
 LEAST_LATENCY_US = 300
 HISTORY_US = 3 * MOST_LATENCY_US  # of events before a pair, for the search here and for that for flicker
 
@@ -76,15 +77,14 @@ class LatencyTracker(Latency):
         if not self._pending:
             return
         (first, second), self._pending = self._pending, None
-        reach_us, interval_us = self._reach_us(first, second), second.t_us - first.t_us
+        reach_us = self._reach_us(first, second)
         if self._evidence is None:
             self._evidence = Evidence(reach_us, -reach_us, reach_us, KEPT_PAIRS)
         pair = (first.t_us, View(first.image, self._on_sensor)), (second.t_us, View(second.image, self._on_sensor))
         start_us, end_us = self._evidence.span_us([pair])
-        history = EventHistory()
-        history.interval_us = interval_us
-        for words in events.between(start_us, end_us):
-            history.add(EventBatch(words.reshape(-1).view(EVENT_DTYPE), int(words[-1, 0])))
-        if self._evidence.add([pair], history.between(start_us, end_us)) and len(self._evidence) >= self._least_pairs:
+        batches = events.between(start_us, end_us)
+        excess = sum(map(len, batches)) / MOST_EVENTS
+        parts = [thinned_part(int(x[-1, 0]), x, excess) for x in batches]
+        if self._evidence.add([pair], parts) and len(self._evidence) >= self._least_pairs:
             found_us = as_latency_us(self._evidence.estimate())
             self._next_us = self._next_us if found_us is None else found_us

@@ -63,5 +63,9 @@ def sharpened(image: Tensor, edges: Tensor, amount: Tensor) -> Tensor:
     return image + edges * amount
 
 
-def doubt(correction: Tensor, gap_luma: Tensor, edges_luma: Tensor) -> Tensor:
-    return abs(correction) + abs(gap_luma) * (GAP_DOUBT / ERROR_GAIN) + abs(edges_luma) * EDGE_DOUBT
+def disagreement(correction: Tensor, gap_luma: Tensor) -> Tensor:
+    return abs(correction) + abs(gap_luma) * (GAP_DOUBT / ERROR_GAIN)
+
+
+def doubt(disagreement: Tensor, edge_size: Tensor) -> Tensor:
+    return disagreement + edge_size * EDGE_DOUBT

@@ -192,9 +192,7 @@ class RealtimeA2OF(A2OF):
 
     def motion(self, pair: Context, before: Tensor, tau: Tensor) -> tuple[list[Tensor], Tensor]:
         """The flows after each stage, the last at half size, and features at a quarter. Both change slowly with τ."""
-        integrated, activity = _integrate_events(
-            pair.half_ends, halve(before.split(2, 1)[0]), pair.half_counts, pair.steps
-        )
+        integrated, activity = _integrate_events(pair.half_ends, halve(before)[:, :2], pair.half_counts, pair.steps)
         half = join(integrated, pair.half_ends), activity
         quarter = [halve(x) for x in half]
         masked, hidden = self.mask(*quarter, pair.f01, pair.f10, pair.sources, tau, pair.steps[:, :1])
@@ -203,7 +201,7 @@ class RealtimeA2OF(A2OF):
         return [masked, coarse, fine], hidden
 
     def fusion_heads(self, x: Tensor, hint: Tensor) -> Tensor:
-        """At half size, four pixels each of the sharpening, visibility, two trusts, detail and chroma; then the error.
+        """At half size, four pixels each of the sharpening, visibility, two trusts, detail, chroma and error.
 
         For grey there is no chroma, and the mean of the three colours' kernels gives the mean of their detail at once.
         """
@@ -211,7 +209,7 @@ class RealtimeA2OF(A2OF):
         is_grey = x.shape[1] == fusion_channels(1)
         for sharpness, main, chroma, error in zip(*(head.parameters() for head in heads)):
             rows = [main[:12], main[12:].unflatten(0, (3, 4)).mean(0)] if is_grey else [main, chroma]
-            parameters.append(torch.cat([sharpness, *rows, error]))
+            parameters.append(torch.cat([sharpness, *rows, *[error] * 4]))
         kernel, bias = parameters
         return F.conv2d(self.refine(x, hint), kernel, bias, padding=int(kernel.shape[2]) // 2)
 
@@ -229,9 +227,8 @@ class RealtimeA2OF(A2OF):
         if x.dtype == mean.dtype == torch.float16:
             mean, gap, residual0, residual1, _ = x.split([channels, channels, 1, 1, 8], 1)
 
-        heads = self.fusion_heads(x, hint)
-        maps = F.pixel_shuffle(heads[:, :-1], 2).split(1, 1)
-        logit, trust0, trust1, *detail = (x.float() for x in maps[1:])
+        sharpness, *maps, learned = F.pixel_shuffle(self.fusion_heads(x, hint), 2).split(1, 1)
+        logit, trust0, trust1, *detail = (x.float() for x in maps)
         visibility = fusion.visibility(logit, ((1 - tau) / tau).log())
         correction0, correction1 = fusion.trusted(residual0.float(), trust0), fusion.trusted(residual1.float(), trust1)
         correction, details = fusion.mixed(correction0, correction1, visibility), torch.cat(detail[:channels], 1)
@@ -240,6 +237,6 @@ class RealtimeA2OF(A2OF):
         if channels > 1:
             frame = frame + fusion.chroma_change(blend, luma(blend), correction, detail[-1])
         edges = laplacian(frame := frame.to(mean.dtype))
-        doubt = halve(fusion.doubt(correction, luma(gap), luma(edges)).to(mean.dtype)).detach()
+        doubt = fusion.doubt(halve(fusion.disagreement(correction, luma(gap))), halve(luma(edges).abs()).float())
         refined = fusion.refined(warped[0], correction0, details), fusion.refined(warped[1], correction1, details)
-        return fusion.sharpened(frame, edges, maps[0]), refined, log_error(doubt.float(), heads[:, -1:].float())
+        return fusion.sharpened(frame, edges, sharpness), refined, log_error(doubt.detach(), halve(learned).float())

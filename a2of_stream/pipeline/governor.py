@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-PAIR_COST = 0.7  # the work that a pair's frames share, in frames from the network
+PAIR_COST = 0.8  # the work that a pair's frames share, in frames from the network
+FLOW_COST = 0.4  # the share of a frame's that goes into its flow
 USUAL_SHARE, BUSY_SHARE = 0.7, 0.92  # of an interval: the most that is spent for quality, and to keep the rate
 COPY_COST = 0.15  # of a pixel of any new frame on the host, in warped pixels
 WARP_PIXEL_S = 8e-9  # a first guess
@@ -16,6 +17,7 @@ _UNLIKELY_PACE = 1 / 32  # of trials, if the network would be late even as it ra
 class Choice(NamedTuple):
     frames: int
     keys: int  # of them, from the network
+    key_flows: int | None = None  # for how many of those at most it finds the flow
 
 
 class Governor:
@@ -33,7 +35,7 @@ class Governor:
         usual_s = min(USUAL_SHARE * interval_s - late_s / 2, left_s)
         most_s = min(BUSY_SHARE * interval_s - min(late_s, interval_s) / 2, left_s)
         for keys in range(wanted.keys, 0, -1):
-            choice = Choice(wanted.frames, keys)
+            choice = wanted._replace(keys=keys)
             if self._cost_s(choice, pixels, self._load) <= (usual_s if keys > 1 else most_s):
                 self._between_trials_s = self._until_trial_s = _FIRST_TRIAL_S
                 return choice
@@ -66,7 +68,8 @@ class Governor:
         return load * self._engine_s(choice, pixels) + self._pixel_s * self._host_pixels(choice, pixels)
 
     def _engine_s(self, choice: Choice, pixels: int) -> float:
-        return self._key_s.get(pixels, 0) * (choice.keys + PAIR_COST)
+        shared = max(choice.keys - (choice.key_flows or choice.keys), 0)
+        return self._key_s.get(pixels, 0) * (PAIR_COST + choice.keys - FLOW_COST * shared)
 
     def _host_pixels(self, choice: Choice, pixels: int) -> float:
         return (choice.frames - choice.keys) * pixels + COPY_COST * choice.frames * self._frame_pixels

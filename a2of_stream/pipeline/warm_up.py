@@ -15,6 +15,7 @@ from a2of_stream.engine.engine import Engine
 from a2of_stream.engine.loading import open_engine
 from a2of_stream.engine.regions import find_regions
 from a2of_stream.engine.runner import Extras
+from a2of_stream.engine.warps import Warper
 from a2of_stream.events.correction import BLOCK_PX, Correction, FalseEvents, block_origins
 from a2of_stream.events.latency import LatencyTracker
 from a2of_stream.events.since_frame import SinceFrame
@@ -67,6 +68,12 @@ def _exercise(engine: Engine, maker: FrameMaker, predicts: bool) -> float:
             for batch in engine.interpolate(first, second, range(1, count + 1), fill, _EVERYTHING):
                 batch.frames()
         key_s.append((time.perf_counter() - started_s) / (count + PAIR_COST))
+    if not predicts:  # key flows and warps have kernels of their own
+        extras, second = _EVERYTHING._replace(grain=True, key_flows=1), Frame(blank, 4)
+        for made in Warper(first, second, [1, 2, 3], extras).around(
+            engine.interpolate(first, second, [1, 3], fill, extras), 3
+        ):
+            made.frames()
     return min(key_s)
 
 

@@ -67,6 +67,12 @@ class Part(NamedTuple):
     ranks: int  # it holds the pixels whose rank is below this
 
 
+def thinned_part(until_us: int, words: NDArray[np.int64], excess: float) -> Part:
+    """With few enough pixels for events that are `excess` times too many."""
+    ranks = max(_ALL_RANKS >> int(excess).bit_length(), 1)
+    return Part(until_us, words if ranks == _ALL_RANKS else _thin(words, ranks), ranks)
+
+
 class EventHistory:
     """The recent events, thinned to a rate that is cheap to keep."""
 
@@ -83,11 +89,8 @@ class EventHistory:
         fading = math.exp(-abs(batch.until_us - self._until_us) / self.interval_us)
         intervals = max((batch.until_us - int(words[0, 0])) / self.interval_us, 1)
         self._per_interval = self._per_interval * fading + len(words) / intervals
-        halvings = int(self._per_interval / EVENTS_PER_INTERVAL).bit_length()
-        ranks = max(_ALL_RANKS >> halvings, 1)
-        words = words if ranks == _ALL_RANKS else _thin(words, ranks)
-        self._parts.append(Part(batch.until_us, words, ranks))
-        self._count, self._until_us = self._count + len(words), batch.until_us
+        self._parts.append(part := thinned_part(batch.until_us, words, self._per_interval / EVENTS_PER_INTERVAL))
+        self._count, self._until_us = self._count + len(part.words), batch.until_us
 
     def forget(self, before_us: float) -> None:
         parts = self._parts

@@ -33,3 +33,14 @@ def test_an_empty_cache_file_is_replaced(tmp_path, suffix):
 def test_a_kernel_runs_where_no_cache_can_be_written(tmp_path):
     (blocked := tmp_path / "__pycache__").touch()  # which stops root too
     assert run(tmp_path, HOME=str(blocked), XDG_CACHE_HOME=str(blocked)) == ["42", "0"]
+
+
+def test_a_change_to_code_that_a_kernel_takes_in_is_not_hidden_by_its_cache(tmp_path):
+    (tmp_path / "module.py").write_text(
+        "import other\nfrom a2of_stream.common.jit import kernel\n"
+        "def scaled(x):\n    return other.FACTOR * x\n"
+        "scaled = kernel(scaled, [other])\nprint(scaled(21), sum(scaled.stats.cache_hits.values()))"
+    )
+    for factor, wanted in ((2, ["42", "0"]), (2, ["42", "1"]), (10, ["210", "0"])):
+        (tmp_path / "other.py").write_text(f"FACTOR = {factor}")
+        assert run(tmp_path) == wanted

@@ -159,9 +159,6 @@ def touched_bytes(built):
     return sum(math.prod(map(int, re.findall(r"\d+", shape))) * BYTES.get(kind, 4) for shape, kind in tensors)
 
 
-@pytest.mark.xfail(
-    reason="a missed target: with grain, confidence and colour it is 1% over; see docs/benchmarks.md", strict=True
-)
 def test_a_720p_pair_at_factor_8_touches_half_of_8_5_gb_at_most(built):
     assert touched_bytes(built) <= 4.26e9
 

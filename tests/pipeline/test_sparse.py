@@ -26,10 +26,11 @@ from tests.moving_clips import (
 class Watching(Policy):
     def __init__(self, keys=None):
         super().__init__()
-        self.shares, self._keys = [], keys
+        self.shares, self.key_flows, self._keys = [], [], keys
 
     def choose(self, pair, schedule, maker, plan):
         self.shares.append(plan.pixels / np.prod(SIZE))
+        self.key_flows.append(plan.key_flows)
         times_us, keys = super().choose(pair, schedule, maker, plan)
         return times_us, keys if self._keys is None else self._keys
 
@@ -83,7 +84,7 @@ def slow_pan(t_us):
     return pan(t_us / 2)
 
 
-def test_slow_smooth_motion_shares_its_flow_and_fast_or_erratic_motion_does_not():
+def test_slow_smooth_motion_is_partly_warped_and_fast_or_erratic_motion_is_not():
     shared, dense = (run(*filmed(slow_pan, 2), factor=8, sparse=sparse) for sparse in (True, False))
     assert [frame.method for frame in shared.new] == ["warp", "network"] * 3 + ["warp"]
     assert shared.status["totals"]["warped"] == 4 and {frame.method for frame in dense.new} == {"network"}
@@ -104,3 +105,16 @@ def test_economy_keeps_the_rate_the_motion_and_the_grain(keys):
     plain = run(frames, events, policy=Watching(keys), factor=8).new
     kept, lost = (np.mean([detail(frame.image, frames[0].image) for frame in each]) for each in (made, plain))
     assert 0.75 < kept < 1.1 and lost < 0.4
+
+
+def test_fast_smooth_motion_finds_few_flows_and_erratic_motion_finds_each():
+    def fast_pan(t_us):
+        return pan(2 * t_us)
+
+    def key_flows(scene):
+        policy = Watching()
+        return run(*filmed(scene, 2), factor=8, policy=policy).new, policy.key_flows
+
+    (shared, (count,)), dense = key_flows(fast_pan), run(*filmed(fast_pan, 2), factor=8, sparse=False).new
+    assert count <= 3 and score_db(shared, fast_pan) > score_db(dense, fast_pan) - 0.15
+    assert key_flows(lurch)[1] == [None]

@@ -9,7 +9,7 @@ from a2of_stream.common.settings import validate
 from a2of_stream.errors import InputError
 from a2of_stream.model.layers import halve, luma, warp
 from a2of_stream.packets import Frame
-from a2of_stream.training.augment import _turned, augment, degrade, squares, unpack
+from a2of_stream.training.augment import _misregistered, _turned, augment, degrade, squares, unpack
 from a2of_stream.training.chance import Chance
 from a2of_stream.training.data import Data
 from a2of_stream.training.footage import keep_at_random
@@ -134,3 +134,9 @@ def test_a_real_recording_gives_its_own_events_and_gets_no_more_grain(data, reco
 def test_a_random_choice_keeps_order_and_reaches_the_end():
     kept = keep_at_random(range(1000), 50, 0)
     assert kept == sorted(set(kept)) and len(kept) == 50 and 400 < np.mean(kept) < 600
+
+
+def test_some_examples_have_their_events_moved_by_about_a_pixel():
+    columns = torch.arange(1.0, 65).expand(200, 1, 64, 64)
+    errors_px = (_misregistered(columns, Chance(200, 0)) - columns)[..., 8:-8, 8:-8].abs().mean((1, 2, 3))
+    assert 0.1 < (errors_px > 0).float().mean() < 0.35 and 0.3 < errors_px[errors_px > 0].mean() < 1.2

@@ -66,6 +66,10 @@ class TensorRtRewrites(TorchFunctionMode):
             if func is warp and min(x.shape[2:]) > 1:
                 flow_x, flow_y = self._planes(args[1])
                 return self._joined(_warp(self._planes(x), flow_x, flow_y, args[2]), args[1])
+            if func is F.pad and len(args[1]) == 4:
+                return self._joined([func(plane, *args[1:], **kwargs) for plane in self._planes(x)], x)
+            if name == "__getitem__" and isinstance(args[1], tuple) and args[1][0] is Ellipsis and len(args[1]) == 3:
+                return self._joined([plane[args[1]] for plane in self._planes(x)], x)
             if name == "split" and kwargs.get("dim", args[-1]) == 1:
                 ends = list(accumulate(part.shape[1] for part in func(*args, **kwargs)))
                 return tuple(self._joined(self._planes(x)[start:end], x) for start, end in zip([0, *ends], ends))
