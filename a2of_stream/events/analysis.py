@@ -21,7 +21,7 @@ from a2of_stream.packets import EventMap, Frame
 
 LEAST_SAMPLE_EVENTS = 40_000  # and one for each cell
 SEARCH_GAIN = 0.25  # the correlation that a search for shifts finds by chance
-MOST_BURST_LOSS = 0.1  # of correlation. Bursts that hold more are the events themselves, in coarse steps of time.
+MOST_BURST_LOSS = 0.005  # of correlation with the frames. Bursts that hold more tell of real change.
 FLICKER_CHANGE = 0.05  # in log intensity; where the frames changed more, flickering events are still needed
 
 
@@ -89,11 +89,10 @@ class Analyser:
         return self._known[0][1], self._known[1][1]
 
     def _needs_bursts(self, raw: Sample, false_events: FalseEvents, clear: Map) -> bool:
-        bursts_us = np.array(false_events.bursts_us)
-        if 2 * np.diff(raw.words[:, 0].searchsorted(bursts_us))[::2].sum() < len(raw.words):
-            return False
+        """A shutter mostly trips pixels that were about to fire. Without those events, motion seems to slow down."""
         with_them, without = (
-            correlation(clear, self.grid.event_maps(x)[0]) for x in (raw, _without(raw, false_events))
+            correlation(clear, self.grid.event_maps(_without(raw, x))[0])
+            for x in (false_events._replace(bursts_us=()), false_events)
         )
         return without < with_them - MOST_BURST_LOSS
 

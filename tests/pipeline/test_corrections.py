@@ -2,13 +2,15 @@
 
 import json
 
+import cv2
 import numpy as np
 import pytest
 
 from a2of_stream.cli import main
 from a2of_stream.events import analysis
 from a2of_stream.events.analysis import Analyser
-from a2of_stream.packets import EventBatch, make_events, select_events, shift_events
+from a2of_stream.events.false_events import ShutterBursts
+from a2of_stream.packets import EventBatch, event_words, make_events, select_events, shift_events
 from tests.moving_clips import INTERVAL_US, SIZE, filmed, mixed, pan, patch, run, score_db
 
 
@@ -59,6 +61,29 @@ def test_the_shutters_bursts_are_left_out():
     assert 2 * INTERVAL_US - 500 <= start_us <= 2 * INTERVAL_US - 400 and end_us - start_us <= 500
     clean, cleaned = (score_db(run(frames, x, event_latency_ms=0).new, patch) for x in (events, mixed(events, bursts)))
     assert cleaned > clean - 0.2
+
+
+def test_a_burst_of_real_events_that_came_early_is_kept():
+    frames, events = filmed(pan)
+    wait_us = -events["t_us"] % INTERVAL_US
+    t_us = np.where(wait_us < INTERVAL_US // 8, events["t_us"] + wait_us - 200, events["t_us"])
+    bunched = mixed(make_events(t_us, events["x"], events["y"], events["on"]))
+    words = event_words(select_events(bunched, (bunched["t_us"] - 1) // INTERVAL_US == 1))
+    assert ShutterBursts().find(words, *[INTERVAL_US, 2 * INTERVAL_US] * 2)
+    assert not analysed(frames, bunched).false_events.bursts_us
+
+
+def test_the_slider_moves_evenly_through_each_pair(recordings, tmp_path):
+    clip = str(recordings / "ecd_slider_depth")
+    assert main(["replay", clip, "--factor=8", f"--output={tmp_path}/out/", "--set=engine.backend=torch"]) == 0
+    images, progress = [cv2.imread(str(path), 0) for path in sorted(tmp_path.rglob("*.png"))], []
+    for first, *rest in (images[start : start + 9] for start in range(0, len(images) - 8, 8)):
+        corners = cv2.goodFeaturesToTrack(first, 150, 0.02, 5)
+        ends = [cv2.calcOpticalFlowPyrLK(first, x, corners, None, winSize=(15, 15), maxLevel=2)[0] for x in rest]
+        along, across = (np.array(ends) - corners)[:, :, 0].transpose(2, 0, 1)
+        tracked = (np.abs(across[-1]) < 0.5) & (along[-1] < -1.5) & (np.abs(corners[:, 0, 0] - 120) < 100)
+        progress.append(np.median(along[:, tracked] / along[-1, tracked], 1))
+    assert len(progress) == 20 and np.abs(np.diff(np.mean(progress, 0), prepend=0) * 8 - 1).max() < 0.1
 
 
 def test_the_plate_gains_by_registration_and_keeps_its_detail(recordings, capsys, monkeypatch):
