@@ -15,8 +15,9 @@ from a2of_stream.events.false_events import (
     without_false_events,
 )
 from a2of_stream.events.maps import CellGrid, FrameMaps, Map, clear_change, correlation, shrunk
+from a2of_stream.events.parallax import find_parallax
 from a2of_stream.events.recent import RecentEvents, Sample
-from a2of_stream.events.registration import register, shifted
+from a2of_stream.events.registration import shifted
 from a2of_stream.packets import EventMap, Frame
 
 LEAST_SAMPLE_EVENTS = 40_000  # and one for each cell
@@ -59,7 +60,7 @@ class Analyser:
             false_events = false_events._replace(bursts_us=())
         sample = _without(raw, false_events)
         signed, counts = grid.event_maps(sample)
-        shifts = register(change, signed, grid.cell_px)
+        shifts = find_parallax(change, signed, grid, self.events, span_us, self._most_events)
         found = None if clear is None else best_correlation(clear, signed, shifts, grid.cell_px)
         counts = counts if shifts is None else shifted(counts, shifts, grid.cell_px)
         if (flickering := self._flickering(sample, *span_us, change)) is not None:

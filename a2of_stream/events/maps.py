@@ -66,13 +66,14 @@ class CellGrid:
         change *= self._seen
         return change
 
-    def event_maps(self, sample: Sample) -> tuple[Map, Map]:
+    def event_maps(self, sample: Sample, last_twice: bool = True) -> tuple[Map, Map]:
         """The change that the events add up to, in contrast steps; and how many of the sample lie in each cell.
 
         A pixel's last event counts twice. The pixel has gone on that way since, so a plain sum would lag behind.
         """
         signed, counts = np.zeros((2, *self.shape), np.float32)
-        _add(sample.words, self.cells, np.float32(1 / sample.stride), self._last_signs, signed.ravel(), counts.ravel())
+        last_weight = np.float32(last_twice / sample.stride)
+        _add(sample.words, self.cells, last_weight, self._last_signs, signed.ravel(), counts.ravel())
         signed *= self._per_pixel
         signed *= self._sign * sample.stride
         return signed, counts

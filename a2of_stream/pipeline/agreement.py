@@ -11,10 +11,10 @@ import cv2
 import numpy as np
 
 from a2of_stream.events.analysis import best_correlation
-from a2of_stream.events.correction import BLOCK_PX
+from a2of_stream.events.correction import BLOCK_PX, Shifts
 from a2of_stream.events.maps import MOST_COARSE_CELLS, CellGrid, Map, clear_change
+from a2of_stream.events.parallax import find_parallax
 from a2of_stream.events.recent import RecentEvents
-from a2of_stream.events.registration import register
 from a2of_stream.geometry.mapping import Geometry
 from a2of_stream.packets import Break, EventBatch, Frame, Image, Packet, join_events
 from a2of_stream.pipeline.event_check import LEAST_ON_AVERAGE
@@ -161,7 +161,7 @@ class _Sample:
         rows, columns = (-(-side // cell_px) for side in self._geometry.output_format[:2])
         for pair, signed in self._with_events(offset_us):
             signed[:rows, :columns] = np.flip(signed[:rows, :columns], flipped)
-            shifts = register(pair.change, signed, cell_px) if registered else None
+            shifts = self._parallax(pair, signed, offset_us) if registered else None
             found.append(best_correlation(pair.clear, signed, shifts, cell_px))
         return statistics.median(found) if len(found) >= min(len(self.pairs), 3 if offset_us else 1) else None
 
@@ -171,16 +171,24 @@ class _Sample:
         for pair, signed in self._with_events(0):
             blocks = [side * self._grid.cell_px // BLOCK_PX for side in signed.shape]
             energy = cv2.resize(np.square(pair.change), blocks[::-1], interpolation=cv2.INTER_AREA)
-            shifts, changed = register(pair.change, signed, self._grid.cell_px), energy > energy.max() / 10
+            shifts, changed = self._parallax(pair, signed, 0), energy > energy.max() / 10
             found.append(np.zeros((changed.sum(), 2)) if shifts is None else shifts[changed])
         x, y = np.median(np.concatenate(found), 0).tolist()
         return (x, y) if max(abs(x), abs(y)) >= LEAST_PARALLAX_PX else None
 
-    def _with_events(self, offset_us: int) -> Iterator[tuple[_SampledPair, Map]]:
-        """The first pairs that have events, each with their signed sum."""
+    def _parallax(self, pair: _SampledPair, signed: Map, offset_us: int) -> Shifts | None:
+        span_us = pair.t0_us + offset_us, pair.t1_us + offset_us
+        return find_parallax(pair.change, signed, self._grid, self._events(), span_us, MOST_PAIR_EVENTS)
+
+    def _events(self) -> RecentEvents:
         self._batches, events = self._joined(1), RecentEvents()
         for batch in self._batches:
             events.push(batch)
+        return events
+
+    def _with_events(self, offset_us: int) -> Iterator[tuple[_SampledPair, Map]]:
+        """The first pairs that have events, each with their signed sum."""
+        events = self._events()
         samples = ((x, events.sample(x.t0_us + offset_us, x.t1_us + offset_us, MOST_PAIR_EVENTS)) for x in self.pairs)
         return islice(((pair, self._grid.event_maps(x)[0]) for pair, x in samples if len(x.words)), MOST_PAIRS)
 

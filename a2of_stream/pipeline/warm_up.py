@@ -25,6 +25,7 @@ from a2of_stream.packets import EventBatch, Frame, FrameFormat, make_events
 from a2of_stream.pipeline.event_check import EventCheck
 from a2of_stream.pipeline.frame_maker import FrameMaker
 from a2of_stream.pipeline.governor import PAIR_COST
+from a2of_stream.timesync import matching
 
 _EVERYTHING = Extras(flow=True, confidence=True, motion=True)
 _CORRECTION = Correction(false_events=FalseEvents(hot_pixels=[1]))
@@ -86,6 +87,7 @@ def _compile_analysis() -> None:
     check.push(EventBatch(make_events(t_us, x, y, t_us % 10_000 < 5000), 200_000), 0)
     first, second = (Frame(scene.image(t_us), t_us) for t_us in (40_000, 120_000))
     SinceFrame(check.analyser, check.analyser.analyse(first, second), second.t_us, 1, 0).changed(200_000, True)
+    matching.warm_up()
     tracker = LatencyTracker(lambda image: image)
     tracker.pair_taken(first, second, check.analyser.events)
     tracker.events_came(200_000, check.analyser.events)

@@ -66,6 +66,10 @@ class Part(NamedTuple):
     words: NDArray[np.int64]
     ranks: int  # it holds the pixels whose rank is below this
 
+    @property
+    def stride(self) -> int:
+        return _ALL_RANKS // self.ranks
+
 
 def thinned_part(until_us: int, words: NDArray[np.int64], excess: float) -> Part:
     """With few enough pixels for events that are `excess` times too many."""

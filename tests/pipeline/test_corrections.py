@@ -93,7 +93,7 @@ def test_the_plate_gains_by_registration_and_keeps_its_detail(recordings, capsys
         return json.loads(capsys.readouterr().out)["mean"]["all"]
 
     registered = scores()
-    monkeypatch.setattr(analysis, "register", lambda *_: None)
+    monkeypatch.setattr(analysis, "find_parallax", lambda *_: None)
     as_given = scores("--set=keep_grain=false")
     assert registered["a2of"]["moving_psnr_db"] > as_given["a2of"]["moving_psnr_db"] + 3
     assert 0.9 < registered["a2of"]["detail"] < 1.1 and registered["blend"]["detail"] < 0.8
