@@ -30,9 +30,9 @@ class PairMaps(NamedTuple):
 class CpuFusion:
     """`inputs` and `heads` are the U-Net's buffers, with their channels last."""
 
-    def __init__(self, layout: Layout, pair: PairMaps, inputs: Bits, heads: Bits) -> None:
+    def __init__(self, layout: Layout, pair: PairMaps) -> None:
         (height, width), channels = layout.padded_size, layout.frame_format.channels
-        self._pair, self._inputs, self._heads = pair, inputs.view(np.uint32), heads
+        self._pair = pair
 
         def planes(count: int, border: int = 0) -> Maps:
             return np.zeros((height, count, width + 2 * border), np.float32)
@@ -42,13 +42,15 @@ class CpuFusion:
         self._squares = np.zeros((height // CELL_PX, width // CELL_PX), np.float32)
         self._amounts = np.zeros((height // CELL_PX, width), np.float32)
 
-    def prepare(self, over_rows: OverRows, before: Maps, flows: Maps, tau: float) -> None:
-        over_rows(kernels.make_inputs, *self._pair[:4], before, flows, np.float32(tau), self._kept, self._inputs)
+    def prepare(self, over_rows: OverRows, before: Maps, flows: Maps, tau: float, inputs: Bits) -> None:
+        over_rows(
+            kernels.make_inputs, *self._pair[:4], before, flows, np.float32(tau), self._kept, inputs.view(np.uint32)
+        )
 
-    def finish(self, over_rows: OverRows, tau: float, grain: bool, levels: NDArray[np.uint8]) -> float:
+    def finish(self, over_rows: OverRows, heads: Bits, tau: float, grain: bool, levels: NDArray[np.uint8]) -> float:
         """Writes the frame, and returns a number that is not finite if any of it was not."""
         prior_logit = np.float32(math.log((1 - tau) / tau))
-        over_rows(kernels.fuse, self._kept, self._heads, prior_logit, self._frame, self._aside)
+        over_rows(kernels.fuse, self._kept, heads, prior_logit, self._frame, self._aside)
         over_rows(kernels.sharpen, self._frame, self._aside, self._sharp, self._luma)
         over_rows(kernels.square_detail, self._luma, self._squares)
         if grain:
@@ -59,5 +61,5 @@ class CpuFusion:
         over_rows(kernels.make_levels, self._sharp, self._luma, self._amounts, levels.reshape(len(levels), -1))
         return cv2.sumElems(self._squares)[0]
 
-    def write_confidence(self, over_rows: OverRows, levels: NDArray[np.uint8]) -> None:
-        over_rows(kernels.make_confidence, self._kept, self._heads, self._frame, self._aside, levels)
+    def write_confidence(self, over_rows: OverRows, heads: Bits, levels: NDArray[np.uint8]) -> None:
+        over_rows(kernels.make_confidence, self._kept, heads, self._frame, self._aside, levels)

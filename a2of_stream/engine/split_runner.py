@@ -4,17 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from a2of_stream.common.cuda import Launch
 from a2of_stream.engine.backends.backend import Program
 from a2of_stream.engine.cpu_fusion import CpuFusion, PairMaps
-from a2of_stream.engine.cpu_fusion_kernels import Bits, write_corners
+from a2of_stream.engine.cpu_fusion_kernels import Bits, Maps, write_corners
 from a2of_stream.engine.cpu_runner import CpuRunner, Outputs
 from a2of_stream.engine.grain import CELL_PX
 from a2of_stream.engine.key_flows import KeyFlow, interpolate, key_slots
@@ -23,6 +22,15 @@ from a2of_stream.model.realtime import Context, fusion_channels
 from a2of_stream.packets import Image
 
 LEAST_THREAD_PIXELS = 1 << 16  # fewer are done before another thread has woken
+
+
+class _Batch(NamedTuple):
+    """What `motion` gives for a batch of one size, and the U-Net that takes it."""
+
+    flows: Maps
+    hints: Maps
+    fuse: Launch
+    heads: Bits
 
 
 class SplitRunner(CpuRunner):
@@ -38,16 +46,12 @@ class SplitRunner(CpuRunner):
         energies = energy0.numpy()[0, 0], energy1.numpy()[0, 0]
         self._events = self.event_tensors.numpy()
         pair = PairMaps(self._corners, ends, steps, self._events[0], energies)
-        self._fusions: dict[int, tuple[Launch, list[CpuFusion]]] = {}
-        self._motion: dict[int, list[NDArray[np.float32]]] = {}  # the flows and hints of a batch of each size
-        for size in (size for size in programs if size > PAIR):
-            self._bound(MOTION * size, range(size))
-            self._motion[size] = [x.numpy() for x in programs[MOTION * size].outputs]
-            shape = size, height, width, fusion_channels(layout.frame_format.channels)
-            inputs = torch.zeros(shape, dtype=layout.precision)
-            launch = programs[size].bind([inputs, programs[MOTION * size].outputs[1]])
-            buffers = zip(_bits(inputs), _bits(programs[size].outputs[0]))
-            self._fusions[size] = launch, [CpuFusion(layout, pair, *own) for own in buffers]
+        largest = max(programs)
+        self._fusions = [CpuFusion(layout, pair) for _ in range(largest)]
+        channels = fusion_channels(layout.frame_format.channels)
+        inputs = torch.zeros(largest, height, width, channels, dtype=layout.precision)
+        self._inputs = _bits(inputs)
+        self._batches = {size: self._bind_batch(inputs[:size]) for size in programs if size > PAIR}
         self._taus: Sequence[float] = ()
         self._keys: list[KeyFlow] = []  # none if each frame of the pass finds its own
 
@@ -64,12 +68,12 @@ class SplitRunner(CpuRunner):
         slots, size = key_slots(len(taus), extras.key_flows), max(self._programs)
         for batch in (slots[start : start + size] for start in range(0, len(slots), size)):
             self._bound(MOTION * len(batch), range(batch[0], batch[-1] + 1, batch[-1] - batch[0] or 1))()
-            for slot, flows, hint in zip(batch, *self._motion[len(batch)]):
+            for slot, flows, hint in zip(batch, *self._batches[len(batch)][:2]):
                 self._keys.append(KeyFlow(taus[slot], flows.copy(), hint.copy()))
 
     def _make(self, slots: range, extras: Extras) -> Outputs:
         size, (height, width) = len(slots), self._layout.padded_size
-        (launch, fusions), (flows, hints) = self._fusions[size], self._motion[size]
+        fusions, (flows, hints, fuse, heads) = self._fusions, self._batches[size]
         levels, means = np.empty((size, *self._layout.frame_format), np.uint8), np.empty(size, np.float32)
         confidence = np.empty((size, height // 2, width // 2), np.uint8)
         over_rows = partial(self._over_rows, max(min(self._threads // size, height * width // LEAST_THREAD_PIXELS), 1))
@@ -77,19 +81,27 @@ class SplitRunner(CpuRunner):
         def prepare(index: int, slot: int) -> None:
             if self._keys:
                 interpolate(self._keys, self._taus[slot], flows[index], hints[index])
-            fusions[index].prepare(over_rows, self._events[1 + slot], flows[index], self._taus[slot])
+            before, tau = self._events[1 + slot], self._taus[slot]
+            fusions[index].prepare(over_rows, before, flows[index], tau, self._inputs[index])
 
         def finish(index: int, slot: int) -> None:
-            means[index] = fusions[index].finish(over_rows, self._taus[slot], extras.grain, levels[index])
+            means[index] = fusions[index].finish(over_rows, heads[index], self._taus[slot], extras.grain, levels[index])
             if extras.confidence:
-                fusions[index].write_confidence(over_rows, confidence[index])
+                fusions[index].write_confidence(over_rows, heads[index], confidence[index])
 
         if not self._keys:
             self._bound(MOTION * size, slots)()
         self._side_by_side([partial(prepare, *place) for place in enumerate(slots)])
-        launch()
+        fuse()
         self._side_by_side([partial(finish, *place) for place in enumerate(slots)])
         return Outputs(levels, flows, means, confidence)
+
+    def _bind_batch(self, inputs: Tensor) -> _Batch:
+        size = len(inputs)
+        self._bound(MOTION * size, range(size))  # a program's outputs exist once it is bound
+        flows, hints = self._programs[MOTION * size].outputs
+        fuse = self._programs[size].bind([inputs, hints])
+        return _Batch(flows.numpy(), hints.numpy(), fuse, _bits(self._programs[size].outputs[0]))
 
     def _over_rows(self, threads: int, kernel: Callable[..., None], *arguments: Any) -> None:
         if threads == 1:

@@ -22,6 +22,7 @@ from a2of_stream.geometry.mapping import Geometry
 from a2of_stream.model.network import Network
 from a2of_stream.model.weights import choose_weights, load_network, load_predictor
 from a2of_stream.packets import EventBatch, Frame
+from a2of_stream.pipeline.governor import EngineCost
 from a2of_stream.pipeline.tick_maker import TickMaker
 from a2of_stream.pipeline.ticks import Tick
 
@@ -76,7 +77,7 @@ class Maker(ABC):
     def __init__(self, geometry: Geometry, device: str, max_events: int = OFFLINE_MAX_EVENTS) -> None:
         self.frame_format = geometry.output_format
         self.ring = EventRing(device, max_events, geometry.event_map, self.frame_format[:2])
-        self.key_s: dict[int, float] = {}  # what a frame from the network has been seen to take, by a plan's pixels
+        self.costs: dict[int, EngineCost] = {}  # as seen while warming up, by a plan's pixels
 
     def push(self, batch: EventBatch, spent_until_us: int) -> int:
         """Returns how many events, needed still, had to go."""

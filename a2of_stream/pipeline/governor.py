@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-PAIR_COST = 0.8  # the work that a pair's frames share, in frames from the network
-FLOW_COST = 0.4  # the share of a frame's that goes into its flow
-USUAL_SHARE, BUSY_SHARE = 0.7, 0.92  # of an interval: the most that is spent for quality, and to keep the rate
+FLOW_COST = 0.4  # the share of a frame's time that goes into its flow
+# Of an interval, the most that is spent: for quality; for one key frame; and to keep the rate. The first two leave
+# room for jitter, so that a pair is out before the next one comes.
+USUAL_SHARE, KEY_SHARE, BUSY_SHARE = 0.7, 0.78, 0.92
 COPY_COST = 0.15  # of a pixel of any new frame on the host, in warped pixels
 WARP_PIXEL_S = 8e-9  # a first guess
 _SMOOTHING, _MOST_JUMP = 0.25, 3  # so that one stall does not count for much
@@ -20,11 +21,16 @@ class Choice(NamedTuple):
     key_flows: int | None = None  # for how many of those at most it finds the flow
 
 
-class Governor:
-    """Cost follows the pixels of each pair's canvas. `key_s` holds a key frame's for each, which the load scales."""
+class EngineCost(NamedTuple):
+    first_s: float = 0  # of a pair with one frame from the network
+    further_s: float = 0  # of each further one
 
-    def __init__(self, max_delay_s: float, key_s: Mapping[int, float], frame_pixels: int) -> None:
-        self._max_delay_s, self._key_s, self._frame_pixels = max_delay_s, key_s, frame_pixels
+
+class Governor:
+    """Cost follows each pair's canvas. `costs` holds them by its pixels, and the load scales them."""
+
+    def __init__(self, max_delay_s: float, costs: Mapping[int, EngineCost], frame_pixels: int) -> None:
+        self._max_delay_s, self._costs, self._frame_pixels = max_delay_s, costs, frame_pixels
         self._load, self._pixel_s = 1.0, WARP_PIXEL_S
         self._between_trials_s = self._until_trial_s = _FIRST_TRIAL_S
         self._on_trial = False
@@ -32,8 +38,7 @@ class Governor:
     def choose(self, wanted: Choice, pixels: int, interval_s: float, late_s: float) -> Choice:
         """`late_s` is how long ago the pair's second frame arrived."""
         left_s, self._on_trial = self._max_delay_s - late_s, False
-        usual_s = min(USUAL_SHARE * interval_s - late_s / 2, left_s)
-        most_s = min(BUSY_SHARE * interval_s - min(late_s, interval_s) / 2, left_s)
+        usual_s, most_s = (min(share * interval_s - late_s / 2, left_s) for share in (USUAL_SHARE, KEY_SHARE))
         for keys in range(wanted.keys, 0, -1):
             choice = wanted._replace(keys=keys)
             if self._cost_s(choice, pixels, self._load) <= (usual_s if keys > 1 else most_s):
@@ -68,8 +73,10 @@ class Governor:
         return load * self._engine_s(choice, pixels) + self._pixel_s * self._host_pixels(choice, pixels)
 
     def _engine_s(self, choice: Choice, pixels: int) -> float:
-        shared = max(choice.keys - (choice.key_flows or choice.keys), 0)
-        return self._key_s.get(pixels, 0) * (PAIR_COST + choice.keys - FLOW_COST * shared)
+        if not choice.keys:
+            return 0
+        cost, shared = self._costs.get(pixels, EngineCost()), max(choice.keys - (choice.key_flows or choice.keys), 0)
+        return cost.first_s + cost.further_s * (choice.keys - 1 - FLOW_COST * shared)
 
     def _host_pixels(self, choice: Choice, pixels: int) -> float:
         return (choice.frames - choice.keys) * pixels + COPY_COST * choice.frames * self._frame_pixels

@@ -39,7 +39,7 @@ class LivePolicy(Policy):
         assert pair.first
         if self._governed is None or self._governed[0] is not maker:
             frame_pixels = maker.frame_format.height * maker.frame_format.width
-            self._governed = maker, Governor(self._max_delay_ms / 1e3, maker.key_s, frame_pixels)
+            self._governed = maker, Governor(self._max_delay_ms / 1e3, maker.costs, frame_pixels)
         t0_us, t1_us, frames = pair.first.t_us, pair.second.t_us, self.wanted(pair, schedule)
         wanted = Choice(frames, plan.keys(frames), plan.key_flows)
         choice = self._governed[1].choose(wanted, plan.pixels, (t1_us - t0_us) / 1e6, _waited_us(pair) / 1e6)

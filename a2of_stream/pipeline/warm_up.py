@@ -11,11 +11,11 @@ from a2of_stream.cameras.simulated.scene import Scene
 from a2of_stream.config import Processing
 from a2of_stream.engine.canvases import Opener
 from a2of_stream.engine.compositing import Compositor
-from a2of_stream.engine.engine import Engine
+from a2of_stream.engine.cpu_grain import image_with_grain
+from a2of_stream.engine.engine import Engine, Fill
 from a2of_stream.engine.loading import open_engine
 from a2of_stream.engine.regions import find_regions
-from a2of_stream.engine.runner import Extras
-from a2of_stream.engine.warps import Warper
+from a2of_stream.engine.runner import NO_EXTRAS, Extras
 from a2of_stream.events.correction import BLOCK_PX, Correction, FalseEvents, block_origins
 from a2of_stream.events.latency import LatencyTracker
 from a2of_stream.events.since_frame import SinceFrame
@@ -24,10 +24,10 @@ from a2of_stream.model.network import Network
 from a2of_stream.packets import EventBatch, Frame, FrameFormat, make_events
 from a2of_stream.pipeline.event_check import EventCheck
 from a2of_stream.pipeline.frame_maker import FrameMaker
-from a2of_stream.pipeline.governor import PAIR_COST
+from a2of_stream.pipeline.governor import EngineCost
 from a2of_stream.timesync import matching
 
-_EVERYTHING = Extras(flow=True, confidence=True, motion=True)
+_EVERYTHING = Extras(flow=True, confidence=True, motion=True, grain=True, key_flows=1)
 _CORRECTION = Correction(false_events=FalseEvents(hot_pixels=[1]))
 
 
@@ -40,9 +40,11 @@ def warmed_maker(
         for size in (None, *canvases.sizes):
             engine = canvases.engine(size)
             assert isinstance(engine, Engine)
-            key_s = _exercise(engine, maker, canvases is maker.prediction)
-            if canvases is maker.interpolation:
-                maker.key_s[engine.frame_format.height * engine.frame_format.width] = key_s
+            if canvases is maker.prediction:
+                for fill in _fills(engine, maker):
+                    engine.prepare_prediction(*_blank_pair(engine, 2), 3, fill, _EVERYTHING)().frames()
+            else:
+                maker.costs[engine.frame_format.height * engine.frame_format.width] = _exercise(engine, maker)
     maker.ring.clear()
     if networks:
         _compile_compositing()
@@ -50,32 +52,31 @@ def warmed_maker(
     return maker
 
 
-def _exercise(engine: Engine, maker: FrameMaker, predicts: bool) -> float:
-    """Returns the least time that a frame took."""
-    blank, key_s = np.zeros(engine.frame_format.shape, np.uint8), []
+def _fills(engine: Engine, maker: FrameMaker) -> list[Fill]:
+    """Each way in which the events may reach this engine."""
     origins = block_origins(*(side // BLOCK_PX for side in engine.padded_size))
-    for count, where in itertools.product(sorted({engine.slots, *engine.batch_sizes}, reverse=True), (origins, None)):
-        if where is None and count > 1 and engine.device == "cpu":  # only a GPU has a graph for each count
-            continue
-        fill = partial(
-            maker.ring.fill,
-            correction=_CORRECTION,
-            origins=where if engine.frame_format == maker.frame_format else origins,
-        )
-        first, second, started_s = Frame(blank, 0), Frame(blank, count + 1), time.perf_counter()
-        if predicts:
-            engine.prepare_prediction(first, second, count + 2, fill, _EVERYTHING)().frames()
-        else:
-            for batch in engine.interpolate(first, second, range(1, count + 1), fill, _EVERYTHING):
-                batch.frames()
-        key_s.append((time.perf_counter() - started_s) / (count + PAIR_COST))
-    if not predicts:  # key flows and warps have kernels of their own
-        extras, second = _EVERYTHING._replace(grain=True, key_flows=1), Frame(blank, 4)
-        for made in Warper(first, second, [1, 2, 3], extras).around(
-            engine.interpolate(first, second, [1, 3], fill, extras), 3
-        ):
-            made.frames()
-    return min(key_s)
+    ways = (origins, None) if engine.frame_format == maker.frame_format else (origins,)
+    return [partial(maker.ring.fill, correction=_CORRECTION, origins=way) for way in ways]
+
+
+def _blank_pair(engine: Engine, interval_us: int) -> tuple[Frame, Frame]:
+    blank = np.zeros(engine.frame_format.shape, np.uint8)
+    return Frame(blank, 0), Frame(blank, interval_us)
+
+
+def _exercise(engine: Engine, maker: FrameMaker) -> EngineCost:
+    def seconds(count: int, fill: Fill, extras: Extras) -> float:
+        started_s = time.perf_counter()
+        for batch in engine.interpolate(*_blank_pair(engine, count + 1), range(1, count + 1), fill, extras):
+            batch.frames()
+        return time.perf_counter() - started_s
+
+    fills = _fills(engine, maker)
+    for count, fill in itertools.product(sorted({engine.slots, *engine.batch_sizes}, reverse=True), fills):
+        if fill is fills[0] or count == 1 or engine.device != "cpu":  # only a GPU has a graph for each count
+            seconds(count, fill, _EVERYTHING)
+    first_s, all_s = (seconds(count, fills[0], NO_EXTRAS) for count in (1, engine.slots))
+    return EngineCost(first_s, max(all_s - first_s, 0) / (engine.slots - 1) if engine.slots > 1 else first_s)
 
 
 def _compile_analysis() -> None:
@@ -98,3 +99,4 @@ def _compile_compositing() -> None:
     regions = find_regions(np.ones((1, 1), np.uint8), [(BLOCK_PX, BLOCK_PX)])
     assert regions
     Compositor(frames[0], frames[2], regions, Extras()).whole(frames[1])
+    image_with_grain(frames[0].image, 0.0)

@@ -2,16 +2,22 @@ from collections import Counter
 
 import pytest
 
-from a2of_stream.pipeline.governor import COPY_COST, PAIR_COST, Choice, Governor
+from a2of_stream.pipeline.governor import COPY_COST, Choice, EngineCost, Governor
 
 INTERVAL_S, PIXELS, SMALL = 0.04, 100_000, 10_000
 ALL = Choice(7, 7)
+PAIR_COST = 0.7  # in frames
+
+
+def cost_of(key_s):
+    return EngineCost((1 + PAIR_COST) * key_s, key_s)
 
 
 def simulate(key_s, load=lambda _: 1, warp_s=0.0005, pairs=400, pixels=lambda _: PIXELS, max_delay_s=0.25):
     """What each pair got, and how late its second frame went out. The governor knows `key_s`, but not the `load`."""
     costs_s = {PIXELS: key_s, SMALL: key_s * SMALL / PIXELS}
-    governor, free_at_s, history = Governor(max_delay_s, costs_s, PIXELS), 0.0, []
+    costs = {canvas: cost_of(each_s) for canvas, each_s in costs_s.items()}
+    governor, free_at_s, history = Governor(max_delay_s, costs, PIXELS), 0.0, []
     for index in range(pairs):
         late_s, canvas = max(0.0, free_at_s - index * INTERVAL_S), pixels(index)
         frames, keys, _ = choice = governor.choose(ALL, canvas, INTERVAL_S, late_s)
@@ -24,19 +30,19 @@ def simulate(key_s, load=lambda _: 1, warp_s=0.0005, pairs=400, pixels=lambda _:
     return zip(*history)
 
 
-@pytest.mark.parametrize(("key_s", "keys"), [(0.001, 7), (0.005, 4), (0.0085, 2), (0.018, 1), (0.07, 0), (0.6, 0)])
+@pytest.mark.parametrize(("key_s", "keys"), [(0.001, 7), (0.005, 4), (0.009, 2), (0.015, 1), (0.07, 0), (0.6, 0)])
 def test_the_rate_is_kept_with_as_many_key_frames_as_fit(key_s, keys):
     choices, delays_s = simulate(key_s)
     assert set(choices[20:]) == {Choice(7, keys)} and {x.frames for x in choices} == {7} and max(delays_s) < INTERVAL_S
 
 
 def test_a_cost_that_changes_with_each_pair_is_known_ahead():
-    choices, delays_s = simulate(0.0085, pixels=lambda index: SMALL if index % 3 else PIXELS)
+    choices, delays_s = simulate(0.009, pixels=lambda index: SMALL if index % 3 else PIXELS)
     assert set(choices[30::3]) == {Choice(7, 2)} and set(choices[1::3]) == {ALL} and max(delays_s) < INTERVAL_S
 
 
 def test_it_follows_the_load_both_ways_and_sheds_nothing():
-    choices, _ = simulate(0.003, load=lambda index: 2.8 if 100 <= index < 200 else 1)
+    choices, _ = simulate(0.003, load=lambda index: 3 if 100 <= index < 200 else 1)
     assert choices[99] == choices[230] == ALL and choices[150] == Choice(7, 2) and {x.frames for x in choices} == {7}
 
 
@@ -62,6 +68,10 @@ def test_it_recovers_from_a_stall():
 
 def test_frames_that_share_their_flow_are_counted_as_cheaper():
     def keys(key_flows):
-        return Governor(0.25, {PIXELS: 0.0042}, PIXELS).choose(Choice(7, 7, key_flows), PIXELS, INTERVAL_S, 0).keys
+        return (
+            Governor(0.25, {PIXELS: cost_of(0.0043)}, PIXELS)
+            .choose(Choice(7, 7, key_flows), PIXELS, INTERVAL_S, 0)
+            .keys
+        )
 
     assert (keys(None), keys(7), keys(1)) == (5, 5, 7)
