@@ -1,7 +1,7 @@
 """The arithmetic around the real-time network's fusion U-Net.
 
 frame = V · refined0 + (1 − V) · refined1, sharpened or smoothed, where refined = warped + trust · residual + detail.
-It is written in the terms of the U-Net's own input, so that in float16 nothing else need be kept at full size. Each
+It is written in the terms of the U-Net's own input, so that little else need be kept at full size. Each
 formula is per pixel: it serves whole tensors as it stands, and `engine.per_pixel` compiles it into the CPU's kernels.
 """
 

@@ -150,7 +150,7 @@ class _FlowStep(nn.Module):
         stretch_gate, shift_gate = (self.gates(hidden).float() * self.stride).split(1, 1)
         stretch, shift = shifts[:, :2] * (stretch_gate + self.stride / 2), shifts[:, 2:] * shift_gate
         step = torch.cat([shift - tau * stretch, shift + (1 - tau) * stretch], 1)
-        return flow + enlarge(step) + self.out(hidden).float() * (self.stride / 2), hidden
+        return flow + enlarge(step.to(intensity.dtype)) + self.out(hidden).float() * (self.stride / 2), hidden
 
 
 class RealtimeA2OF(A2OF):
@@ -184,8 +184,8 @@ class RealtimeA2OF(A2OF):
         flows, hint = self.motion(pair, before, tau)
         flow0, flow1 = enlarge(flows[-1]).split(2, 1)
         warped = warp(pair.i0, flow0), warp(pair.i1, flow1)
-        earlier, latest = before.split(2, 1)
-        integrated, activity = _integrate_events(pair.ends, earlier, whole.split(2, 1)[0], pair.steps)
+        earlier, latest = before[:, :2], before[:, 2:]
+        integrated, activity = _integrate_events(pair.ends, earlier, whole[:, :2], pair.steps)
         from_events = fusion.brightening(integrated, pair.ends), activity, fusion.recency(latest, tau.to(latest.dtype))
         frame, refined, expected = self._fuse(warped, integrated, from_events, hint, tau)
         return Estimate(frame, flows, torch.cat([pair.f01, pair.f10], 1), warped, refined, expected)
@@ -224,8 +224,6 @@ class RealtimeA2OF(A2OF):
         channels, (mean, gap) = int(warped[0].shape[1]), fusion.mean_and_gap(*warped)
         residual0, residual1 = fusion.residuals(integrated[:, :1], integrated[:, 1:], luma(mean), luma(gap))
         x = pack(self, mean, gap, residual0, residual1, *from_events)
-        if x.dtype == mean.dtype == torch.float16:
-            mean, gap, residual0, residual1, _ = x.split([channels, channels, 1, 1, 8], 1)
 
         sharpness, *maps, learned = F.pixel_shuffle(self.fusion_heads(x, hint), 2).split(1, 1)
         logit, trust0, trust1, *detail = (x.float() for x in maps)

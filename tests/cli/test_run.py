@@ -37,7 +37,7 @@ from tests.simulated_cuda import SimulatedCuda
 
 loading.BATCH_PIXELS, cuda_store.CHUNK_EVENTS, pushes, push = 200_000, (1 << 14,), [], ring.EventRing.push
 ring.EventRing.push = lambda *arguments: (pushes.append(0), eval(sys.argv[1]), push(*arguments))[-1]
-governor.BUSY_SHARE = 100  # this GPU is far too slow to keep up
+governor.KEY_SHARE = governor.BUSY_SHARE = 100  # this GPU is far too slow to keep up
 with SimulatedCuda() as cuda:
     run.in_background = lambda job: engine_slot.in_background(cuda.in_this_thread()(job))
     status = main([*sys.argv[2:], "--set=engine.precision=float32", "--set=max_delay_ms=5000"])
