@@ -62,9 +62,9 @@ class Canvases:
             network, FrameFormat(*size, frame_format.channels), self.settings, most_new_frames, overlap, True
         )
 
-    def regions(self, changed: Blocks) -> Regions | None:
+    def regions(self, changed: Blocks, is_fast: bool = False) -> Regions | None:
         """None for the whole frame."""
-        return find_regions(changed, self.sizes) if self.sparse else None
+        return find_regions(changed, self.sizes, is_fast) if self.sparse else None
 
     def engine(self, size: Size | None) -> Engine | Lanes:
         if size is not None and size not in self._engines:

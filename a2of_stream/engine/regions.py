@@ -12,6 +12,7 @@ from a2of_stream.packets import Image
 
 MOST_BOXES = 96
 PADDING_BLOCKS = (2, 1)  # of context around a box, as there is room. Next to a seam the network's flow is worse.
+FAST_PADDING_BLOCKS = (3, 2)
 SPECK_BLOCKS = 40  # a box of up to this area moves too little to need any
 
 Size = tuple[int, int]  # (H, W) in pixels
@@ -84,7 +85,7 @@ class Regions(NamedTuple):
 NO_CHANGE = Regions((0, 0), ())
 
 
-def find_regions(changed: Blocks, canvas_sizes: Sequence[Size]) -> Regions | None:
+def find_regions(changed: Blocks, canvas_sizes: Sequence[Size], is_fast: bool = False) -> Regions | None:
     """On the first canvas that has room. None if there is none, and the whole frame is cheaper."""
     if not changed.any():
         return NO_CHANGE
@@ -93,12 +94,13 @@ def find_regions(changed: Blocks, canvas_sizes: Sequence[Size]) -> Regions | Non
         return None
     left, top, width, height = cv2.boundingRect(changed)
     area = sum(box.height * box.width for box in boxes)
+    paddings = FAST_PADDING_BLOCKS if is_fast else PADDING_BLOCKS
     for size in canvas_sizes:
         canvas = Box(0, 0, size[0] // BLOCK_PX, size[1] // BLOCK_PX)
         if height <= canvas.height and width <= canvas.width:  # a plain crop keeps them as they lie to each other
             shown = _around(Box(top, left, height, width), canvas, changed.shape)
             return Regions(size, [Region(box, shown, canvas) for box in boxes])
-        for padding in PADDING_BLOCKS if area <= canvas.height * canvas.width else ():
+        for padding in paddings if area <= canvas.height * canvas.width else ():
             padded = {_padded(box, padding, changed.shape): box for box in boxes}
             places, left_over = _guillotine(list(padded), canvas)
             if not left_over and len(padded) == len(boxes):

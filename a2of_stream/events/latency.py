@@ -26,6 +26,11 @@ def as_latency_us(offset: Offset | None) -> int | None:
     return round(size_us) if offset.offset_us > 0 else offset.offset_us
 
 
+def latency_left_us(offset: Offset) -> int:
+    """Once the frames' times have been moved by all of `offset`. Here too, too much costs more than too little."""
+    return -min(round(offset.error_us / 2), MOST_LATENCY_US)
+
+
 class Latency:
     """A fixed latency."""
 

@@ -30,7 +30,8 @@ OFFLINE_MAX_EVENTS = 1 << 27  # in one pair: 2 GiB, taken only if they come
 LEAST_KEYS, FRAMES_A_KEY = 3, 4  # where the motion is smooth
 MOST_KEY_STEP_PX = 1.0  # over longer steps, warps lose 2 to 4 dB against the network
 LEAST_WARPING_PIXELS = 1 << 15  # on a smaller canvas, warps save too little
-KEY_FLOW_PATHS_PX = (3, 18, 40, 70, 100)  # each path that the motion exceeds takes one more
+FAST_PATH_PX = 7  # beyond which regions need more room around them
+KEY_FLOW_PATHS_PX = (3, 18, 40, 70, 100)  # one key flow, and one more for each that the motion exceeds
 
 
 def configured_networks(settings: Processing) -> list[Network]:
@@ -134,7 +135,8 @@ class FrameMaker(Maker):
         whole = super().plan(analysis)
         if analysis is None or self.interpolation is None or not self.interpolation.sparse:
             return whole
-        regions = self.interpolation.regions(analysis.changed)
+        is_fast = analysis.smooth_px is None or analysis.smooth_px > FAST_PATH_PX
+        regions = self.interpolation.regions(analysis.changed, is_fast)
         pixels = regions.pixels if regions else whole.pixels
         # A GPU finds a flow, or makes a frame, sooner than the host could carry one over.
         return Plan(pixels, regions, whole.correction, analysis.smooth_px if self._on_cpu else None)

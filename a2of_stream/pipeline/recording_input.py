@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from a2of_stream.config import Processing
-from a2of_stream.events.latency import as_latency_us
+from a2of_stream.events.latency import as_latency_us, latency_left_us
 from a2of_stream.geometry.mapping import Geometry
 from a2of_stream.packets import Frame, Packet
 from a2of_stream.pipeline.agreement import Agreement, measure_agreement, on_sensor
@@ -65,8 +65,9 @@ def prepare(
         return _followed(recording, as_stamped, follower)
 
     fits = repeats_live or not agreement.holds_throughout
-    moves_frames = agreement.offset and agreement.offset.clear and not keeps_times
-    latency_us = None if repeats_live else 0 if moves_frames else as_latency_us(agreement.offset)
+    latency_us = None if repeats_live else as_latency_us(agreement.offset)
+    if agreement.offset and agreement.offset.clear and not keeps_times:
+        latency_us = latency_left_us(agreement.offset)
     return Input(settings, geometry, packets, recording.usual_interval_us * stride, fits, latency_us)
 
 

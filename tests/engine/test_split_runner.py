@@ -68,7 +68,9 @@ def perturbed(fusion):
 
 
 @pytest.mark.parametrize(
-    "frame_format", [FrameFormat(48, 64, 1), FrameFormat(37, 70, 3), FrameFormat(17, 19, 1)], ids=str
+    "frame_format",
+    [FrameFormat(48, 64, 1), FrameFormat(37, 70, 3), FrameFormat(16, 16, 1), FrameFormat(61, 16, 3)],
+    ids=str,
 )
 @pytest.mark.parametrize(("fusion", "grain"), [(None, True), (None, False), ("full", True)])
 def test_the_kernels_give_the_graphs_frames_flows_and_confidence(frame_format, fusion, grain):

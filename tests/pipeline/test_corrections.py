@@ -10,7 +10,15 @@ from a2of_stream.cli import main
 from a2of_stream.events import analysis
 from a2of_stream.events.analysis import Analyser
 from a2of_stream.events.false_events import ShutterBursts
-from a2of_stream.packets import EventBatch, event_words, make_events, select_events, shift_events
+from a2of_stream.packets import (
+    EventBatch,
+    event_words,
+    join_events,
+    make_events,
+    select_events,
+    shift_events,
+)
+from a2of_stream.recordings import open_recording
 from tests.moving_clips import INTERVAL_US, SIZE, filmed, mixed, pan, patch, run, score_db
 
 
@@ -97,3 +105,14 @@ def test_the_plate_gains_by_registration_and_keeps_its_detail(recordings, capsys
     as_given = scores("--set=keep_grain=false")
     assert registered["a2of"]["moving_psnr_db"] > as_given["a2of"]["moving_psnr_db"] + 3
     assert 0.9 < registered["a2of"]["detail"] < 1.1 and registered["blend"]["detail"] < 0.8
+
+
+@pytest.mark.parametrize("shift_px", [(8, 0), (-8, 0), (0, 8)])
+def test_the_sensors_lag_does_not_pass_for_parallax_along_the_sliders_motion(recordings, shift_px):
+    recording = open_recording(recordings / "ecd_slider_depth")
+    frames, events = list(recording.frames()), join_events([batch.events for batch in recording.events()])
+    events = select_events(events, (events["x"] >= 8) & (events["x"] < 232) & (events["y"] < 172))
+    analyser = analysis.Analyser((180, 240))
+    analyser.events.push(EventBatch(moved(events, *shift_px), int(events["t_us"][-1])))
+    shifts = analyser.analyse(frames[4], frames[8], latency_us=3500).correction.shifts
+    assert np.abs(shifts[2:-3, 2:-2].mean((0, 1)) - shift_px).max() < 0.3

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from a2of_stream.engine.regions import find_regions
 from a2of_stream.evaluation.metrics import detail
 from a2of_stream.packets import Frame, make_events, no_events, select_events
 from a2of_stream.pipeline.pair_stage import FRAMES_ALONE
@@ -118,3 +119,10 @@ def test_fast_smooth_motion_finds_few_flows_and_erratic_motion_finds_each():
     (shared, (count,)), dense = key_flows(fast_pan), run(*filmed(fast_pan, 2), factor=8, sparse=False).new
     assert count <= 3 and score_db(shared, fast_pan) > score_db(dense, fast_pan) - 0.15
     assert key_flows(lurch)[1] == [None]
+
+
+def test_fast_things_get_more_room_around_them():
+    changed = np.zeros((60, 80), np.uint8)
+    changed[5:12, 5:12] = changed[45:52, 65:72] = 1
+    slow, fast = (find_regions(changed, [(80, 160), (112, 224)], is_fast) for is_fast in (False, True))
+    assert slow.canvas_size == (80, 160) and min(min(x.shown[2:]) for x in fast.regions) >= 7 + 2 * 2
