@@ -9,16 +9,17 @@ from a2of_stream.model.layers import box, halve, laplacian, luma, resize
 
 CELL_PX = 16
 SLOPE, OVERSHOOT = 1.1, 0.15  # the detail that is left is coarser than the neighbours', so it needs a little more
-LEAST_LIMIT, MOST_LIMIT, MOST_ADDED = 0.6, 3.0, 1.0  # strong detail gains little, or spray would turn into speckle
+LEAST_LIMIT, MOST_LIMIT, MOST_ADDED = 0.6, 3.0, 2.0  # strong detail gains little, or spray would turn into speckle
+MOST_ADDED_PREDICTING = 1.0  # the predictor does not smooth what it is unsure of
 UNIT = 64  # of detail, for white: its square must fit float16
 NOISE_FLOOR = 4e-4
 
 
-def missing_share(wanted: Tensor, present: Tensor) -> Tensor:
+def missing_share(wanted: Tensor, present: Tensor, most_added: float = MOST_ADDED) -> Tensor:
     """By how much of itself to add to the detail. It is a formula for `per_pixel` too."""
     amplitude = sqrt(present + NOISE_FLOOR)
     lack = relu(sqrt(wanted + NOISE_FLOOR) / amplitude - 1.0)
-    limit = clamp(MOST_ADDED / amplitude, LEAST_LIMIT, MOST_LIMIT)
+    limit = clamp(most_added / amplitude, LEAST_LIMIT, MOST_LIMIT)
     return limit - relu(limit - SLOPE * lack - clamp(lack, 0.0, OVERSHOOT))
 
 
@@ -26,10 +27,10 @@ def detail_energy(image: Tensor) -> Tensor:
     return _energy(_detail(image))
 
 
-def with_grain(frames: Tensor, energy: Tensor, amount: Tensor) -> tuple[Tensor, Tensor]:
+def with_grain(frames: Tensor, energy: Tensor, amount: Tensor, predicts: bool) -> tuple[Tensor, Tensor]:
     """Also returns the energy that the frames had."""
     present = _energy(detail := _detail(frames))
-    share = missing_share(energy, present) * (amount / UNIT)
+    share = missing_share(energy, present, MOST_ADDED_PREDICTING if predicts else MOST_ADDED) * (amount / UNIT)
     return frames + detail * resize(share.to(frames.dtype), CELL_PX), present
 
 

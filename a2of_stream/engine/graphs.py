@@ -57,8 +57,8 @@ class BetweenGraph(nn.Module):
             *own_context, energy0, energy1 = context
             estimate = self.network.estimate(own_context, whole, before, tau)
             energy = energy1 if self.network.predicts else energy0 + (energy1 - energy0) * tau
-            (frames, witness), flows = with_grain(estimate.frame.to(whole.dtype), energy, grain), estimate.flows
-            sureness = confidence(estimate.log_error[:, 0])
+            frames, witness = with_grain(estimate.frame.to(whole.dtype), energy, grain, self.network.predicts)
+            flows, sureness = estimate.flows, confidence(estimate.log_error[:, 0])
         else:
             frames, flows = self.network.between(context, whole, before, tau)
             witness, sureness = frames, flows[-1][:, 0] * 0
