@@ -75,7 +75,8 @@ def _exercise(engine: Engine, maker: FrameMaker) -> EngineCost:
     for count, fill in itertools.product(sorted({engine.slots, *engine.batch_sizes}, reverse=True), fills):
         if fill is fills[0] or count == 1 or engine.device != "cpu":  # only a GPU has a graph for each count
             seconds(count, fill, _EVERYTHING)
-    first_s, all_s = (seconds(count, fills[0], NO_EXTRAS) for count in (1, engine.slots))
+    *singles_s, all_s = (seconds(count, fills[0], NO_EXTRAS) for count in (1, 1, engine.slots))
+    first_s = min(singles_s)  # one that a stall had lengthened would keep the network from being tried
     return EngineCost(first_s, max(all_s - first_s, 0) / (engine.slots - 1) if engine.slots > 1 else first_s)
 
 
