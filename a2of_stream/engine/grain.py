@@ -9,7 +9,8 @@ from a2of_stream.model.layers import box, halve, laplacian, luma, resize
 
 CELL_PX = 16
 SLOPE, OVERSHOOT = 1.1, 0.15  # the detail that is left is coarser than the neighbours', so it needs a little more
-LEAST_LIMIT, MOST_LIMIT, MOST_ADDED = 0.6, 3.0, 2.0  # strong detail gains little, or spray would turn into speckle
+CURVATURE = 0.15  # and the less of it is left, the coarser it is
+LEAST_LIMIT, MOST_LIMIT, MOST_ADDED = 0.6, 5.0, 1.8  # strong detail gains little, or spray would turn into speckle
 MOST_ADDED_PREDICTING = 1.0  # the predictor does not smooth what it is unsure of
 UNIT = 64  # of detail, for white: its square must fit float16
 NOISE_FLOOR = 4e-4
@@ -20,7 +21,7 @@ def missing_share(wanted: Tensor, present: Tensor, most_added: float = MOST_ADDE
     amplitude = sqrt(present + NOISE_FLOOR)
     lack = relu(sqrt(wanted + NOISE_FLOOR) / amplitude - 1.0)
     limit = clamp(most_added / amplitude, LEAST_LIMIT, MOST_LIMIT)
-    return limit - relu(limit - SLOPE * lack - clamp(lack, 0.0, OVERSHOOT))
+    return limit - relu(limit - (SLOPE + CURVATURE * lack) * lack - clamp(lack, 0.0, OVERSHOOT))
 
 
 def detail_energy(image: Tensor) -> Tensor:
