@@ -2,9 +2,11 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from a2of_stream.common.interrupts import uninterrupted
 from a2of_stream.config import Mode
 from a2of_stream.packets import Frame, Sink, host_now_us
 from a2of_stream.pipeline.statistics import Statistics
@@ -80,8 +82,9 @@ class Outbox:
 
     def _send(self, frame: Frame, sinks: Sequence[Sink]) -> None:
         frame = replace(frame, unix_us=self._unix_us(frame.t_us))
-        for sink in sinks:
-            sink.write(frame)
+        with uninterrupted() if len(sinks) > 1 else nullcontext():  # or a video could lack a frame that was published
+            for sink in sinks:
+                sink.write(frame)
 
     def _frames_of(self, item: Frame | _Making) -> list[Frame]:
         if isinstance(item, Frame):
