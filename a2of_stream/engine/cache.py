@@ -15,7 +15,8 @@ from a2of_stream.common.outputs import write_atomically
 from a2of_stream.errors import InputError
 
 MANIFEST = "manifest.json"
-_SHAPING_CODE = ("model/*.py", "engine/graphs.py", "engine/grain.py", "engine/backends/*.py")
+_CPU_KERNELS = "engine/cpu_*.py", "engine/split_runner.py", "engine/per_pixel.py"  # a verdict covers them too
+_SHAPING_CODE = ("model/*.py", "engine/graphs.py", "engine/grain.py", "engine/backends/*.py", *_CPU_KERNELS)
 
 
 def weights_digest(network: nn.Module) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from a2of_stream.engine.engine import Engine
 from a2of_stream.engine.lanes import Lanes
 from a2of_stream.engine.loading import open_engine
-from a2of_stream.engine.regions import Regions, Size, find_regions
+from a2of_stream.engine.regions import USUAL_PATH_PX, Regions, Size, find_regions
 from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.events.activity import Blocks
 from a2of_stream.events.maps import TILE_PX
@@ -15,7 +15,7 @@ from a2of_stream.packets import FrameFormat
 # Shares of the frame's height and width. A GPU has fewer, since each takes minutes to build, and its frames are so
 # cheap that only a small canvas repays the host's compositing.
 SHARES = {"cpu": ((0.27, 0.27), (0.4, 0.4), (0.55, 0.55), (0.4, 1), (0.72, 1)), "cuda": ((0.4, 0.4),)}
-LEAST_PIXELS = {"cpu": 96 * 96, "cuda": 256 * 256}  # below that an engine's time hardly falls
+LEAST_PIXELS = {"cpu": 80 * 96, "cuda": 256 * 256}  # below that an engine's time hardly falls
 
 Opener = Callable[..., Engine | Lanes]  # `open_engine`, or a cache of it
 
@@ -62,9 +62,9 @@ class Canvases:
             network, FrameFormat(*size, frame_format.channels), self.settings, most_new_frames, overlap, True
         )
 
-    def regions(self, changed: Blocks, is_fast: bool = False) -> Regions | None:
+    def regions(self, changed: Blocks, path_px: float | None = USUAL_PATH_PX) -> Regions | None:
         """None for the whole frame."""
-        return find_regions(changed, self.sizes, is_fast) if self.sparse else None
+        return find_regions(changed, self.sizes, path_px) if self.sparse else None
 
     def engine(self, size: Size | None) -> Engine | Lanes:
         if size is not None and size not in self._engines:

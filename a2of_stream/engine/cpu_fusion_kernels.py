@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from a2of_stream.engine import grain, graphs, key_flows
-from a2of_stream.engine.key_flows import within
+from a2of_stream.engine.key_flows import clamped_index
 from a2of_stream.engine.per_pixel import kernel_with, per_pixel
 from a2of_stream.model import fusion, integration, layers
 
@@ -83,7 +83,10 @@ def _warp_row(corners: Bits, y: int, flow: Maps, found: Bits, out: Maps) -> None
     (height, width, channels), words = corners.shape, corners.ravel()
     last_x, last_y, places, taken = np.float32(width - 1), np.float32(height - 1), found[0], found[1]
     for x in range(width):
-        column, row = within(np.float32(np.int32(x)) + flow[0, x], last_x), within(np.float32(y) + flow[1, x], last_y)
+        column, row = (
+            clamped_index(np.float32(np.int32(x)) + flow[0, x], last_x),
+            clamped_index(np.float32(y) + flow[1, x], last_y),
+        )
         flow[0, x], flow[1, x] = column - np.floor(column), row - np.floor(row)
         places[x] = (np.int32(row) * width + np.int32(column)) * channels
     for channel in range(channels):
@@ -265,7 +268,7 @@ def square_detail(start: int, stop: int, luma: Maps, means: Maps) -> None:
 
 @_kernel
 def _level(share: np.float32) -> np.uint8:
-    return np.uint8(np.int32(np.rint(within(share * _WHITE, _WHITE))))
+    return np.uint8(np.int32(np.rint(clamped_index(share * _WHITE, _WHITE))))
 
 
 @_kernel

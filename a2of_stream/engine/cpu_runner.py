@@ -1,6 +1,6 @@
 """Programs on a CPU. It copies with NumPy: torch would wake its thread pool, which then spins beside the engine's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import cv2
@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from a2of_stream.common.cuda import Launch
 from a2of_stream.common.jit import kernel
 from a2of_stream.engine.backends.backend import Program
-from a2of_stream.engine.runner import PAIR, Download, Extras, Layout, Runner
+from a2of_stream.engine.runner import Download, Extras, Layout, Programs, Runner
 from a2of_stream.packets import Flow, Image
 
 
 class Outputs(NamedTuple):
-    """Of `between`, for each frame of a batch."""
+    """Of `between`, for each frame of a batch. All but the flows are the caller's to keep."""
 
     levels: NDArray[np.uint8]
     flows: NDArray[np.float32]
@@ -28,16 +28,15 @@ class Outputs(NamedTuple):
 
 
 class CpuRunner(Runner):
-    def __init__(self, programs: Mapping[int, Program], layout: Layout, slots: int) -> None:
+    def __init__(self, programs: Programs, layout: Layout, slots: int) -> None:
         super().__init__(programs, layout, slots)
         self._controls = torch.full((slots, 2, 1, 1), 0.5)
-        self._pair = programs[PAIR].bind([*self._frames, self.event_tensors[:1]])
-        self._launches: dict[tuple[int, range], Launch] = {}
+        self._launches: dict[tuple[Program, range], Launch] = {}
+        self._pair_inputs = [*self._frames, self.event_tensors[:1]]
+        self._pair = self._bind_pair()
 
-    def start_pair(self, first: Image | None, second: Image) -> None:
-        frame0, frame1 = (frame.numpy() for frame in self._frames)
-        frame0[...] = frame1 if first is None else first.reshape(frame0.shape)
-        frame1[...] = second.reshape(frame1.shape)
+    def start_pair(self, first: Image | None, second: Image, extras: Extras) -> None:
+        self._take_frames(first, second)
         self._pair()
 
     def start_pass(self, taus: Sequence[float], extras: Extras) -> None:
@@ -47,25 +46,35 @@ class CpuRunner(Runner):
         levels, flows, means, confidence = Outputs._make(
             x[:count] for x in self._make(range(start, start + size), extras)
         )
-        arrays: dict[str, NDArray] = {"levels": levels.copy(), "means": means.copy()}
+        arrays: dict[str, NDArray] = {"levels": levels, "means": means}
         if extras.flow:
             arrays["flow"] = self._enlarged(flows)
         if extras.confidence:
-            arrays["confidence"] = confidence.copy()
+            arrays["confidence"] = confidence
         if extras.motion:
             arrays["motion"] = flows.copy()
         return Download(arrays)
 
-    def _make(self, slots: range, extras: Extras) -> Outputs:
-        self._bound(len(slots), slots)()
-        return Outputs(*(x.numpy() for x in self._programs[len(slots)].outputs))
+    def _bind_pair(self) -> Launch:
+        return self._programs.pair.bind(self._pair_inputs)
 
-    def _bound(self, key: int, slots: range) -> Launch:
-        if (key, slots) not in self._launches:
-            chosen, context = slice(slots.start, slots.stop, slots.step), self._programs[PAIR].outputs
+    def _take_frames(self, first: Image | None, second: Image) -> None:
+        frame0, frame1 = (frame.numpy() for frame in self._frames)
+        frame0[...] = frame1 if first is None else first.reshape(frame0.shape)
+        frame1[...] = second.reshape(frame1.shape)
+
+    def _make(self, slots: range, extras: Extras) -> Outputs:
+        program = self._programs.between[len(slots)]
+        self._bound(program, slots)()
+        levels, flows, means, confidence = (x.numpy() for x in program.outputs)
+        return Outputs(levels.copy(), flows, means.copy(), confidence.copy())
+
+    def _bound(self, program: Program, slots: range) -> Launch:
+        if (program, slots) not in self._launches:
+            chosen, context = slice(slots.start, slots.stop, slots.step), self._programs.pair.outputs
             inputs = [self.event_tensors[:1], self.event_tensors[1:][chosen], self._controls[chosen], *context]
-            self._launches[key, slots] = self._programs[key].bind(inputs)
-        return self._launches[key, slots]
+            self._launches[program, slots] = program.bind(inputs)
+        return self._launches[program, slots]
 
     def _enlarged(self, flows: NDArray[np.float32]) -> Flow:
         height, width, _ = self._layout.frame_format

@@ -1,7 +1,7 @@
 """Programs on a GPU: one CUDA graph for the pair and one for each batch size, with the transfers beside them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -9,8 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from a2of_stream.common.cuda import Downloader, GraphPool, Launch, Uploader
-from a2of_stream.engine.backends.backend import Program
-from a2of_stream.engine.runner import PAIR, Download, Extras, Layout, Runner
+from a2of_stream.engine.runner import Download, Extras, Layout, Programs, Runner
 from a2of_stream.packets import Image
 
 _MEAN_BYTES = 4
@@ -22,7 +21,7 @@ class CudaRunner(Runner):
 
     spare_pixels = 1 << 19  # by estimate, as long as starting a graph's 100 kernels takes
 
-    def __init__(self, programs: Mapping[int, Program], layout: Layout, slots: int) -> None:
+    def __init__(self, programs: Programs, layout: Layout, slots: int) -> None:
         super().__init__(programs, layout, slots)
         self._incoming = torch.zeros_like(self._frames[0])
         self._schedule = torch.full((1 + slots, 2), 0.5, device=layout.device)  # the next slot, then the controls
@@ -34,12 +33,12 @@ class CudaRunner(Runner):
 
         pool = GraphPool()
         self._pair = pool.capture(self._bind_pair())
-        self._between = {size: self._capture_between(pool, size) for size in programs if size != PAIR}
+        self._between = {size: self._capture_between(pool, size) for size in programs.between}
         self._frame_upload = Uploader(self._incoming.shape, torch.uint8)
         self._schedule_upload = Uploader(self._schedule.shape, torch.float32)
         self._download = Downloader()
 
-    def start_pair(self, first: Image | None, second: Image) -> None:
+    def start_pair(self, first: Image | None, second: Image, extras: Extras) -> None:
         if first is not None:
             self._upload(first, lambda: self._frames[1].copy_(self._incoming))
         self._upload(second, self._pair)
@@ -54,7 +53,7 @@ class CudaRunner(Runner):
     def between(self, start: int, size: int, count: int, extras: Extras) -> Download:
         self._between[size]()
         self._schedule_upload.release()
-        _, flows, _, confidence = (x[:count] for x in self._programs[size].outputs)
+        _, flows, _, confidence = (x[:count] for x in self._programs.between[size].outputs)
         wanted = {}
         if extras.flow:
             wanted["flow"] = self._kept("flow", self._enlarged(flows), start, torch.float16)
@@ -75,7 +74,7 @@ class CudaRunner(Runner):
 
     def _bind_pair(self) -> Launch:
         (frame0, frame1), incoming = self._frames, self._incoming
-        program = self._programs[PAIR].bind([frame0, frame1, self.event_tensors[:1]])
+        program = self._programs.pair.bind([frame0, frame1, self.event_tensors[:1]])
 
         def launch() -> None:
             frame0.copy_(frame1)
@@ -88,8 +87,10 @@ class CudaRunner(Runner):
         next_slot, all_controls = self._schedule[0, :1], self._schedule[1:]
         whole, tensors = self.event_tensors[:1], self.event_tensors[1:]
         before, controls = torch.zeros_like(tensors[:size]), all_controls[:size].clone()
-        program = self._programs[size].bind([whole, before, controls.view(-1, 2, 1, 1), *self._programs[PAIR].outputs])
-        levels, _, means, _ = self._programs[size].outputs
+        program = self._programs.between[size].bind(
+            [whole, before, controls.view(-1, 2, 1, 1), *self._programs.pair.outputs]
+        )
+        levels, _, means, _ = self._programs.between[size].outputs
         level_rows, mean_rows = self._results[:, : self._frame_bytes], self._results[:, -_MEAN_BYTES:]
 
         def launch() -> None:

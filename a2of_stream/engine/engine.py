@@ -1,6 +1,6 @@
 """Runs a back end's programs: `pair` once, then `between` in the fewest batches."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,8 +8,7 @@ import cv2
 import numpy as np
 from torch import Tensor
 
-from a2of_stream.engine.backends.backend import Program
-from a2of_stream.engine.runner import MOTION, NO_EXTRAS, PAIR, Download, Extras, Layout, Runner
+from a2of_stream.engine.runner import NO_EXTRAS, Download, Extras, Layout, Programs, Runner
 from a2of_stream.errors import EngineError
 from a2of_stream.packets import Flow, Frame, FrameFormat, Image
 
@@ -64,8 +63,8 @@ class Batch:
         return Made(self.frames, self.all_events, self.download)
 
 
-def _runner_kind(device: str, programs: Mapping[int, Program]) -> type[Runner]:
-    if MOTION in programs:
+def _runner_kind(device: str, programs: Programs) -> type[Runner]:
+    if programs.motion:
         from a2of_stream.engine.split_runner import SplitRunner  # late: a GPU host need not have Numba
 
         return SplitRunner
@@ -84,7 +83,7 @@ class Engine:
     def __init__(
         self,
         name: str,
-        programs: Mapping[int, Program],
+        programs: Programs,
         layout: Layout,
         most_new_frames: int,
         slots_bytes: int = SLOTS_BYTES,
@@ -92,7 +91,7 @@ class Engine:
         """One pass over a pair's events serves up to `most_new_frames`, memory allowing. More take further passes."""
         self.name, self.frame_format, self.device = name, layout.frame_format, layout.device
         self.padded_size = layout.padded_size
-        self.batch_sizes = sorted((size for size in programs if size > PAIR), reverse=True)
+        self.batch_sizes = sorted(programs.between, reverse=True)
         largest, slot_bytes = self.batch_sizes[0], 4 * 4 * layout.padded_size[0] * layout.padded_size[1]
         whole_batches = most_new_frames + -most_new_frames % largest
         self.slots = max(min(whole_batches, MAX_SLOTS, slots_bytes // slot_bytes), largest)
@@ -107,7 +106,7 @@ class Engine:
         for number, cuts_us in enumerate(self.passes(times_us)):
             all_events = fill(self._runner.event_tensors[: 1 + len(cuts_us)], t0_us, t1_us, cuts_us)
             if number == 0:
-                self._start_pair(frame0, frame1)
+                self._start_pair(frame0, frame1, extras)
             taus = [(t_us - t0_us) / (t1_us - t0_us) for t_us in cuts_us]
             self._runner.start_pass([min(max(tau, _TAU_MARGIN), 1 - _TAU_MARGIN) for tau in taus], extras)
             for start, size in self._spans(len(cuts_us)):
@@ -129,15 +128,15 @@ class Engine:
 
         def launch() -> Batch:
             if is_new:
-                self._start_pair(frame0, frame1)
+                self._start_pair(frame0, frame1, extras)
             self._runner.start_pass([tau], extras)
             return Batch([t_us], all_events, self._runner.between(0, 1, 1, extras), self.frame_format)
 
         return launch
 
-    def _start_pair(self, frame0: Frame, frame1: Frame) -> None:
+    def _start_pair(self, frame0: Frame, frame1: Frame, extras: Extras) -> None:
         follows, self._pair = self._pair is not None and frame0 is self._pair[1], None
-        self._runner.start_pair(None if follows else frame0.image, frame1.image)
+        self._runner.start_pair(None if follows else frame0.image, frame1.image, extras)
         self._pair = frame0, frame1
 
     def passes(self, times_us: Sequence[int]) -> list[Sequence[int]]:

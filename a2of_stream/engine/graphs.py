@@ -1,17 +1,20 @@
 """The graphs that a back end runs: `pair` once per frame pair, `between` per batch of new frames.
 
-For the real-time network, a CPU runs `motion` and `fusion` in place of `between`, with kernels around the second.
+For the real-time network, a CPU runs `pwc` and `context` in place of `pair`, so that it can do without the first. In
+place of `between` it runs `motion` and `fusion`, with kernels around the second.
 """
 
 import copy
 import math
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from a2of_stream.engine.grain import detail_energy, with_grain
 from a2of_stream.engine.runner import Layout
+from a2of_stream.model.dis import START_STRIDE
 from a2of_stream.model.layers import LEAK, Residual, pad_to_multiple
 from a2of_stream.model.network import A2OF, Network
 from a2of_stream.model.realtime import HINT_CHANNELS, Context, RealtimeA2OF, fusion_channels
@@ -25,6 +28,11 @@ def confidence(log_error: Tensor) -> Tensor:
     return 1.0 - (log_error + _LOG_WHITE) / _LOG_LEAST_SURE
 
 
+def _images(frame0: Tensor, frame1: Tensor, dtype: torch.dtype, network: Network) -> list[Tensor]:
+    images = (frame.to(dtype).permute(2, 0, 1)[None] * (1 / 255) for frame in (frame0, frame1))
+    return [pad_to_multiple(image, network.size_multiple, "replicate") for image in images]
+
+
 class PairGraph(nn.Module):
     """Two uint8 (H, W, C) frames and the pair's event tensor → the network's context."""
 
@@ -33,8 +41,7 @@ class PairGraph(nn.Module):
         self.network = network
 
     def forward(self, frame0: Tensor, frame1: Tensor, whole: Tensor) -> tuple[Tensor, ...]:
-        i0, i1 = (frame.to(whole.dtype).permute(2, 0, 1)[None] * (1 / 255) for frame in (frame0, frame1))
-        i0, i1 = (pad_to_multiple(image, self.network.size_multiple, "replicate") for image in (i0, i1))
+        i0, i1 = _images(frame0, frame1, whole.dtype, self.network)
         context = self.network.pair(i0, i1, whole)
         return (*context, detail_energy(i0), detail_energy(i1)) if isinstance(self.network, A2OF) else context
 
@@ -69,28 +76,53 @@ class BetweenGraph(nn.Module):
         return levels.clamp(0, 255).round().to(self.level_dtype)
 
 
-class MotionGraph(nn.Module):
-    """What `between` takes → the flows, and the fusion's hint with its channels last."""
-
+class _RealtimeGraph(nn.Module):
     def __init__(self, network: RealtimeA2OF) -> None:
         super().__init__()
         self.network = network
+
+
+class PwcGraph(_RealtimeGraph):
+    """What `pair` takes → PWC-Net's start flows."""
+
+    def forward(self, frame0: Tensor, frame1: Tensor, whole: Tensor) -> tuple[Tensor, ...]:
+        i0, i1 = _images(frame0, frame1, whole.dtype, self.network)
+        return (self.network.start_flows(i0, i1, whole)[0],)
+
+
+class ContextGraph(_RealtimeGraph):
+    """What `pair` takes, and the start flows → what it gives."""
+
+    def forward(self, frame0: Tensor, frame1: Tensor, whole: Tensor, flows: Tensor) -> tuple[Tensor, ...]:
+        i0, i1 = _images(frame0, frame1, whole.dtype, self.network)
+        return *self.network.context(i0, i1, whole, flows), detail_energy(i0), detail_energy(i1)
+
+
+class MotionGraph(_RealtimeGraph):
+    """What `between` takes → the flows, and the fusion's hint with its channels last."""
 
     def forward(self, whole: Tensor, before: Tensor, controls: Tensor, *context: Tensor) -> tuple[Tensor, ...]:
         flows, hint = self.network.motion(Context(*context[:-2]), before, controls[:, :1])
         return flows[-1], hint.permute(0, 2, 3, 1).float()
 
 
-class FusionGraph(nn.Module):
+class FusionGraph(_RealtimeGraph):
     """The fusion's input and hint → its heads. All have their channels last, as a CPU's convolutions do."""
-
-    def __init__(self, network: RealtimeA2OF) -> None:
-        super().__init__()
-        self.network = network
 
     def forward(self, x: Tensor, hint: Tensor) -> tuple[Tensor, ...]:
         heads = self.network.fusion_heads(x.permute(0, 3, 1, 2), hint.to(x.dtype).permute(0, 3, 1, 2))
         return (heads.permute(0, 2, 3, 1),)
+
+
+class SplitGraphs(NamedTuple):
+    pwc: PwcGraph
+    context: ContextGraph
+    motion: MotionGraph
+    fusion: FusionGraph
+
+    @classmethod
+    def of(cls, network: RealtimeA2OF) -> "SplitGraphs":
+        return cls(PwcGraph(network), ContextGraph(network), MotionGraph(network), FusionGraph(network))
 
 
 class Graphs:
@@ -107,7 +139,7 @@ class Graphs:
         network = _with_folded_residuals(copy.deepcopy(network)).to(device, getattr(torch, precision))
         self.pair = PairGraph(network).eval()
         self.between = BetweenGraph(network, frame_format, level_dtype).eval()
-        self.split = (MotionGraph(network), FusionGraph(network)) if isinstance(network, RealtimeA2OF) else None
+        self.split = SplitGraphs.of(network) if isinstance(network, RealtimeA2OF) else None
         self.frame_format, self.device = frame_format, device
         # Of images and event tensors. float16 holds a level to a sixteenth, and bfloat16 not even to one.
         self.map_dtype = torch.float16 if precision == "float16" else torch.float32
@@ -117,6 +149,9 @@ class Graphs:
     def pair_inputs(self) -> tuple[Tensor, ...]:
         frames = (torch.zeros(self.frame_format, dtype=torch.uint8, device=self.device) for _ in range(2))
         return *frames, torch.zeros(1, 4, *self.padded_size, dtype=self.map_dtype, device=self.device)
+
+    def context_inputs(self) -> tuple[Tensor, ...]:
+        return *self.pair_inputs(), torch.zeros(1, 4, *(side // START_STRIDE for side in self.padded_size))
 
     def between_inputs(self, batch: int) -> tuple[Tensor, ...]:
         whole = self.pair_inputs()[-1]

@@ -44,7 +44,7 @@ def interpolate(keys: Sequence[KeyFlow], tau: float, flows: Maps, hint: Maps) ->
 
 
 @kernel
-def within(at: float, last: float) -> float | np.float32:
+def clamped_index(at: float, last: float) -> float | np.float32:
     """From 0 to `last`, even for a NaN, so that it is safe as an index."""
     return (at if at < last else last) if at > 0 else np.float32(0)
 
@@ -60,7 +60,9 @@ def _add_carried(key: Maps, first: float, second: float, weight: float, flows: M
         for x in range(width):
             column = np.float32(np.int32(x)) + half + back * (first * key[0, y, x] + second * key[2, y, x])
             row = np.float32(y) + half + back * (first * key[1, y, x] + second * key[3, y, x])
-            sources[x] = np.int32(within(row, last_row)) * np.int32(width) + np.int32(within(column, last_column))
+            sources[x] = np.int32(clamped_index(row, last_row)) * np.int32(width) + np.int32(
+                clamped_index(column, last_column)
+            )
         for axis in range(2):
             for x in range(width):
                 to_first, to_second = cells[axis, sources[x]], cells[2 + axis, sources[x]]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 
 from a2of_stream.common import cuda
-from a2of_stream.engine.backends.backend import Backend, gpu_name
+from a2of_stream.engine.backends.backend import Backend, Program, gpu_name
 from a2of_stream.engine.backends.openvino_backend import OpenVinoBackend
 from a2of_stream.engine.backends.tensorrt_backend import TensorRtBackend, TensorRtRtxBackend, TorchTensorRtBackend
 from a2of_stream.engine.backends.torch_backend import TorchBackend
@@ -21,7 +21,7 @@ from a2of_stream.engine.check import LEAST_PSNR_DB, checked_counts, psnr_against
 from a2of_stream.engine.engine import MAX_SLOTS, SLOTS_BYTES, Engine
 from a2of_stream.engine.graphs import Graphs
 from a2of_stream.engine.lanes import Lanes
-from a2of_stream.engine.runner import MOTION, PAIR
+from a2of_stream.engine.runner import Programs
 from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.errors import EngineError, GpuLostError, InputError, first_line
 from a2of_stream.model.network import Network
@@ -129,9 +129,24 @@ def _candidates(settings: EngineSettings, reasons: list[str]) -> Iterator[tuple[
 
 
 class _Part(NamedTuple):
-    name: str
     graph: torch.nn.Module
     inputs: Callable[[], Sequence[torch.Tensor]]
+
+
+def _parts(graphs: Graphs, batch_sizes: Sequence[int], on_cpu: bool) -> dict[str, _Part]:
+    if on_cpu and graphs.split:
+        return {
+            "pwc": _Part(graphs.split.pwc, graphs.pair_inputs),
+            "context": _Part(graphs.split.context, graphs.context_inputs),
+            "motion": _Part(graphs.split.motion, partial(graphs.between_inputs, 1)),
+            "fusion": _Part(graphs.split.fusion, graphs.fusion_inputs),
+        }
+    batches = {f"between{size}": _Part(graphs.between, partial(graphs.between_inputs, size)) for size in batch_sizes}
+    return {"pair": _Part(graphs.pair, graphs.pair_inputs)} | batches
+
+
+def _with_twice(program: Program, twice: bool) -> dict[int, Program]:
+    return {1: program, 2: doubled} if twice and (doubled := program.twice()) else {1: program}
 
 
 class _Build:
@@ -143,13 +158,8 @@ class _Build:
         self._graphs = Graphs(network, frame_format, precision, backend.device, backend.level_dtype)
         pixels, on_cpu = frame_format.height * frame_format.width, backend.device == "cpu" and not backend.cannot_run
         batches = not (on_cpu or network.predicts)
-        graphs, sizes = self._graphs, [1] + [size for size in (2, 4, 8) if size * pixels <= BATCH_PIXELS and batches]
-        self._parts = {PAIR: _Part("pair", graphs.pair, graphs.pair_inputs)}
-        if on_cpu and graphs.split:
-            self._parts[MOTION] = _Part("motion", graphs.split[0], partial(graphs.between_inputs, 1))
-            self._parts[1] = _Part("fusion", graphs.split[1], graphs.fusion_inputs)
-        else:
-            self._parts |= {n: _Part(f"between{n}", graphs.between, partial(graphs.between_inputs, n)) for n in sizes}
+        self._sizes = [1] + [size for size in (2, 4, 8) if size * pixels <= BATCH_PIXELS and batches]
+        self._parts = _parts(self._graphs, self._sizes, on_cpu)
         key = {
             "weights": weights_digest(network),
             **frame_format._asdict(),
@@ -168,9 +178,9 @@ class _Build:
             return
         log.info("building an engine, once, into %s", self.cached.folder)
         self.cached.clear()
-        for step, part in enumerate(self._parts.values(), 1):
-            log.log(self._detail_level, "  %d of %d: %s", step, len(self._parts), part.name)
-            self._backend.build(part.graph, part.inputs(), self.cached.folder / part.name)
+        for step, (name, part) in enumerate(self._parts.items(), 1):
+            log.log(self._detail_level, "  %d of %d: %s", step, len(self._parts), name)
+            self._backend.build(part.graph, part.inputs(), self.cached.folder / name)
         self.cached.seal()
 
     def checked_engine(self, most_new_frames: int, overlap: bool) -> Engine | Lanes:
@@ -228,7 +238,11 @@ class _Build:
         return [engine.result() for engine in loading]
 
     def _engine(self, backend: Backend, most_new_frames: int, slots_bytes: int, twice: bool = False) -> Engine:
-        programs = {n: backend.load(part.graph, self.cached.folder / part.name) for n, part in self._parts.items()}
-        if twice:
-            programs |= {2 * n: doubled for n in (1, MOTION) if n in programs and (doubled := programs[n].twice())}
+        loaded = {name: backend.load(part.graph, self.cached.folder / name) for name, part in self._parts.items()}
+        if "motion" in loaded:
+            fusion, motion = (_with_twice(loaded[name], twice) for name in ("fusion", "motion"))
+            programs = Programs(loaded["context"], fusion, motion, loaded["pwc"])
+        else:
+            batches = {size: loaded[f"between{size}"] for size in self._sizes}
+            programs = Programs(loaded["pair"], batches | _with_twice(batches[1], twice))
         return Engine(f"{backend.name} {self._precision}", programs, self._graphs.layout, most_new_frames, slots_bytes)

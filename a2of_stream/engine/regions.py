@@ -1,5 +1,6 @@
 """Packs the parts of a frame that changed onto a smaller canvas, so that an engine of a fixed shape can run on them."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,8 +12,9 @@ from a2of_stream.events.correction import BLOCK_PX, NOWHERE_PX, Origins, block_o
 from a2of_stream.packets import Image
 
 MOST_BOXES = 96
-PADDING_BLOCKS = (2, 1)  # of context around a box, as there is room. Next to a seam the network's flow is worse.
-FAST_PADDING_BLOCKS = (3, 2)
+# Of context around a box, as there is room, by how far things move. Next to a seam the network's flow is worse.
+PADDING_BLOCKS = {2.5: (2, 1, 0), 7: (2, 1), math.inf: (3, 2)}
+USUAL_PATH_PX = 5
 SPECK_BLOCKS = 40  # a box of up to this area moves too little to need any
 
 Size = tuple[int, int]  # (H, W) in pixels
@@ -85,8 +87,13 @@ class Regions(NamedTuple):
 NO_CHANGE = Regions((0, 0), ())
 
 
-def find_regions(changed: Blocks, canvas_sizes: Sequence[Size], is_fast: bool = False) -> Regions | None:
-    """On the first canvas that has room. None if there is none, and the whole frame is cheaper."""
+def find_regions(
+    changed: Blocks, canvas_sizes: Sequence[Size], path_px: float | None = USUAL_PATH_PX
+) -> Regions | None:
+    """On the first canvas that has room. None if there is none, and the whole frame is cheaper.
+
+    `path_px` is None for erratic motion.
+    """
     if not changed.any():
         return NO_CHANGE
     largest = max((height * width for height, width in canvas_sizes), default=0)
@@ -94,7 +101,7 @@ def find_regions(changed: Blocks, canvas_sizes: Sequence[Size], is_fast: bool = 
         return None
     left, top, width, height = cv2.boundingRect(changed)
     area = sum(box.height * box.width for box in boxes)
-    paddings = FAST_PADDING_BLOCKS if is_fast else PADDING_BLOCKS
+    paddings = next(x for most_px, x in PADDING_BLOCKS.items() if (math.inf if path_px is None else path_px) <= most_px)
     for size in canvas_sizes:
         canvas = Box(0, 0, size[0] // BLOCK_PX, size[1] // BLOCK_PX)
         if height <= canvas.height and width <= canvas.width:  # a plain crop keeps them as they lie to each other

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from numpy.typing import NDArray
@@ -10,8 +10,16 @@ from numpy.typing import NDArray
 from a2of_stream.engine.backends.backend import Program
 from a2of_stream.packets import FrameFormat, Image
 
-PAIR = 0  # the key of the pair's program among those of the batch sizes
-MOTION = -1  # and of `motion`, times the batch size. Where there is one, the batch sizes' own are `fusion`.
+StartFlow = Literal["pwc", "dis", "auto"]  # only the real-time network on a CPU has a choice
+
+
+class Programs(NamedTuple):
+    """Those for batches are keyed by the batch's size."""
+
+    pair: Program
+    between: Mapping[int, Program]  # where there is `motion`, only the fusion's U-Net
+    motion: Mapping[int, Program] = {}
+    pwc: Program | None = None  # if so, `pair` is given its start flows
 
 
 class Layout(NamedTuple):
@@ -30,6 +38,7 @@ class Extras(NamedTuple):
     motion: bool = False  # the flows as the network has them, for warps
     grain: bool = False
     key_flows: int | None = None  # for how many of a pass's frames the flow need be found; None for all
+    start_flow: StartFlow = "pwc"
 
 
 NO_EXTRAS = Extras()
@@ -55,7 +64,7 @@ class Runner(ABC):
 
     spare_pixels = 0  # that a batch may make in vain, to save starting another
 
-    def __init__(self, programs: Mapping[int, Program], layout: Layout, slots: int) -> None:
+    def __init__(self, programs: Programs, layout: Layout, slots: int) -> None:
         self._programs, self._layout = programs, layout
         self._frames = [torch.zeros(layout.frame_format, dtype=torch.uint8, device=layout.device) for _ in range(2)]
         self.event_tensors = torch.zeros(
@@ -63,7 +72,7 @@ class Runner(ABC):
         )
 
     @abstractmethod
-    def start_pair(self, first: Image | None, second: Image) -> None:
+    def start_pair(self, first: Image | None, second: Image, extras: Extras) -> None:
         """With no `first`, the last pair's second frame takes its place."""
 
     @abstractmethod

@@ -13,10 +13,10 @@ from a2of_stream.engine.key_flows import parabola_weights
 from a2of_stream.engine.runner import Extras
 from a2of_stream.events.maps import shrunk
 from a2of_stream.geometry.calibration import pixel_centres
+from a2of_stream.model.dis import dis_flows
 from a2of_stream.packets import Frame, Image
 
-MOST_COARSE_PIXELS = 40_000  # of the images in which flow is found without the network
-LEAST_COARSE_SIDE_PX = 32
+MOST_COARSE_PIXELS = 10_000  # of the images in which flow is found without the network
 UNSURE = 64  # the confidence of a frame that no key frame vouches for
 
 Field = NDArray[np.float32]  # (h, w, 2), in the frame's pixels
@@ -130,14 +130,7 @@ class Warper:
 def _classical_motion(first: Image, second: Image) -> _Motion:
     height, width = first.shape[:2]
     scale = next(1 << n for n in range(8) if height * width <= MOST_COARSE_PIXELS * 4**n)
-    rows, columns = (max(-(-side // scale), LEAST_COARSE_SIDE_PX) for side in (height, width))
-    ends = []
-    for image in (first, second):
-        small = shrunk(image, scale)
-        grey = small if small.ndim == 2 else cv2.cvtColor(small, cv2.COLOR_RGB2GRAY)
-        ends.append(cv2.copyMakeBorder(grey, 0, rows - len(grey), 0, columns - grey.shape[1], cv2.BORDER_REPLICATE))
-    search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
-    search.setFinestScale(1)
-    forward, backward = (search.calc(a, b, None) for a, b in (ends, ends[::-1]))  # type: ignore[call-overload]
-    half = (forward - backward) * np.float32(scale / 4)
+    flows = dis_flows(shrunk(first, scale), shrunk(second, scale), scale)
+    forward = np.asarray(cv2.merge(list(flows[:2] - flows[2:])))
+    half = cv2.copyMakeBorder(forward, 0, 1, 0, 1, cv2.BORDER_REPLICATE) / np.float32(4)  # for rows that were left over
     return _Motion(0.5, -half, half, scale)

@@ -72,7 +72,15 @@ def roughness(words: Words, t0_us: int, t1_us: int, grid: CellGrid) -> float:
     """How far the event rate of each area jumps about within the pair, beyond chance, as a share of the rate."""
     cells_an_area = AREA_PX // grid.cell_px
     counts = np.zeros((TIME_BINS, *(-(-side // cells_an_area) for side in grid.shape)), np.float32)
-    _count(words[:: len(words) // 20_000 + 1].copy(), t0_us, t1_us, grid.cells, grid.shape[1], cells_an_area, counts)
+    _count(
+        words[:: len(words) // 20_000 + 1].copy(),
+        t0_us,
+        t1_us,
+        grid.cells,
+        grid.shape[1],
+        cells_an_area.bit_length() - 1,
+        counts,
+    )
     expected = (counts[:-2] + counts[2:]) / 2
     jumps = np.abs(counts[1:-1] - expected) - np.sqrt(1.5 * np.maximum(expected, counts[1:-1]))
     return float(jumps.clip(min=0).sum() / (counts[1:-1].sum() + 1))
@@ -80,10 +88,12 @@ def roughness(words: Words, t0_us: int, t1_us: int, grid: CellGrid) -> float:
 
 @kernel
 def _count(
-    words: Words, t0_us: int, t1_us: int, cells: NDArray[np.int32], columns: int, cells_an_area: int, counts: Map
+    words: Words, t0_us: int, t1_us: int, cells: NDArray[np.int32], columns: int, area_bits: int, counts: Map
 ) -> None:
-    for t_us, address in words:
-        cell = cell_of(cells, address)
+    bins_per_us, width = TIME_BINS / (t1_us - t0_us), np.uint32(columns)
+    for index in range(len(words)):
+        cell = cell_of(cells, words[index, 1])
         if cell >= 0:
-            step = min(max((t_us - t0_us) * TIME_BINS // (t1_us - t0_us), 0), TIME_BINS - 1)
-            counts[step, cell // columns // cells_an_area, cell % columns // cells_an_area] += 1
+            step = min(max(int((words[index, 0] - t0_us) * bins_per_us), 0), TIME_BINS - 1)
+            row, column = divmod(np.uint32(cell), width)
+            counts[step, row >> area_bits, column >> area_bits] += 1

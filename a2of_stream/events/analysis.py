@@ -15,7 +15,7 @@ from a2of_stream.events.false_events import (
     without_false_events,
 )
 from a2of_stream.events.maps import CellGrid, FrameMaps, Map, clear_change, correlation, shrunk
-from a2of_stream.events.parallax import find_parallax
+from a2of_stream.events.parallax import ParallaxSearch
 from a2of_stream.events.recent import RecentEvents, Sample
 from a2of_stream.events.registration import shifted
 from a2of_stream.packets import EventMap, Frame
@@ -41,11 +41,13 @@ class Analyser:
         self.grid, self.events = CellGrid(size, event_map), RecentEvents()
         self._bursts, self._hot_pixels = ShutterBursts(), HotPixels(self.grid.cells.shape)
         self._most_events = LEAST_SAMPLE_EVENTS + self.grid.shape[0] * self.grid.shape[1] // 2
+        self._parallax = ParallaxSearch(self.grid, self._most_events, may_skip=event_map is None)
         self._known: list[tuple[Frame, FrameMaps]] = []  # a pair's second frame is the next one's first
 
     def restart(self) -> None:
         """Forget the events and the earlier pairs."""
         self.events, self._bursts, self._known = RecentEvents(), ShutterBursts(), []
+        self._parallax.restart()
 
     def analyse(self, first: Frame, second: Frame, latency_us: int = 0, until_us: int | None = None) -> Analysis:
         """No event after `until_us` counts."""
@@ -56,11 +58,20 @@ class Analyser:
         false_events = FalseEvents(
             self._bursts.find(raw.words, *span_us, first.t_us, second.t_us), self._hot_pixels.find(raw.words)
         )
-        if false_events.bursts_us and clear is not None and self._needs_bursts(raw, false_events, clear):
-            false_events = false_events._replace(bursts_us=())
         sample = _without(raw, false_events)
         signed, counts = grid.event_maps(sample)
-        shifts = find_parallax(change, signed, grid, self.events, span_us, self._most_events)
+        if false_events.bursts_us and clear is not None:
+            # A shutter mostly trips pixels that were about to fire. Without those events, motion seems to slow down.
+            with_bursts = _without(raw, false_events._replace(bursts_us=()))
+            maps_with_bursts = grid.event_maps(with_bursts)
+            if correlation(clear, signed) < correlation(clear, maps_with_bursts[0]) - MOST_BURST_LOSS:
+                false_events, sample, (signed, counts) = (
+                    false_events._replace(bursts_us=()),
+                    with_bursts,
+                    maps_with_bursts,
+                )
+        agreement = None if clear is None else correlation(clear, signed)
+        shifts = self._parallax.find(change, signed, agreement, self.events, span_us)
         found = None if clear is None else best_correlation(clear, signed, shifts, grid.cell_px)
         counts = counts if shifts is None else shifted(counts, shifts, grid.cell_px)
         if (flickering := self._flickering(sample, *span_us, change)) is not None:
@@ -88,14 +99,6 @@ class Analyser:
             for frame in (first, second)
         ]
         return self._known[0][1], self._known[1][1]
-
-    def _needs_bursts(self, raw: Sample, false_events: FalseEvents, clear: Map) -> bool:
-        """A shutter mostly trips pixels that were about to fire. Without those events, motion seems to slow down."""
-        with_them, without = (
-            correlation(clear, self.grid.event_maps(_without(raw, x))[0])
-            for x in (false_events._replace(bursts_us=()), false_events)
-        )
-        return without < with_them - MOST_BURST_LOSS
 
     def _flickering(self, sample: Sample, start_us: int, end_us: int, change: Map) -> NDArray[np.bool_] | None:
         if end_us - start_us < FLICKER_WINDOW_US:

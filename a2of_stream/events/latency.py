@@ -2,7 +2,7 @@
 
 from a2of_stream.events.recent import RecentEvents
 from a2of_stream.packets import Frame
-from a2of_stream.timesync.matching import OnSensor, View, thinned_part
+from a2of_stream.timesync.matching import OnSensor, View, thinned_parts
 from a2of_stream.timesync.offset import Evidence, Offset
 
 MOST_LATENCY_US = 20_000
@@ -86,10 +86,7 @@ class LatencyTracker(Latency):
         if self._evidence is None:
             self._evidence = Evidence(reach_us, -reach_us, reach_us, KEPT_PAIRS)
         pair = (first.t_us, View(first.image, self._on_sensor)), (second.t_us, View(second.image, self._on_sensor))
-        start_us, end_us = self._evidence.span_us([pair])
-        batches = events.between(start_us, end_us)
-        excess = sum(map(len, batches)) / MOST_EVENTS
-        parts = [thinned_part(int(x[-1, 0]), x, excess) for x in batches]
+        parts = thinned_parts(events.between(*self._evidence.span_us([pair])), MOST_EVENTS)
         if self._evidence.add([pair], parts) and len(self._evidence) >= self._least_pairs:
             found_us = as_latency_us(self._evidence.estimate())
             self._next_us = self._next_us if found_us is None else found_us

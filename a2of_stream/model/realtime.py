@@ -171,13 +171,22 @@ class RealtimeA2OF(A2OF):
         self.sharpness_out = Head(32, 1, 2, 1 + 2 * reach)
 
     def pair_with_levels(self, i0: Tensor, i1: Tensor, whole: Tensor) -> tuple[tuple[Tensor, ...], list[Level]]:
-        ends = torch.cat([luma(i0), luma(i1)], 1)
-        half_ends, half_counts = halve(ends), halve(whole)[:, :2]
-        steps = contrast_steps(((half_ends[:, 1:] + DARK) / (half_ends[:, :1] + DARK)).log(), half_counts)
+        flows, levels = self.start_flows(i0, i1, whole)
+        return self.context(i0, i1, whole, flows), levels
+
+    def start_flows(self, i0: Tensor, i1: Tensor, whole: Tensor) -> tuple[Tensor, list[Level]]:
+        """PWC-Net's flows (B, 4, H/8, W/8), 0→1 and 1→0, and its levels."""
         levels = self.flow(i0, i1, whole)
-        f01, f10 = resize(levels[-1].flow, levels[-1].stride / 8).chunk(2)
+        return torch.cat(resize(levels[-1].flow, levels[-1].stride / 8).chunk(2), 1), levels
+
+    def context(self, i0: Tensor, i1: Tensor, whole: Tensor, flows: Tensor) -> tuple[Tensor, ...]:
+        """With start flows from PWC-Net or from `dis`."""
+        ends = torch.cat([luma(i0), luma(i1)], 1)
+        half_ends, half_counts = halve(ends), halve(whole[:, :2])
+        steps = contrast_steps(((half_ends[:, 1:] + DARK) / (half_ends[:, :1] + DARK)).log(), half_counts)
+        f01, f10 = flows.split(2, 1)
         sources = splat_sources(f01.detach(), f10.detach(), 8)
-        return tuple(Context(i0, i1, ends, half_ends, half_counts, f01, f10, sources, steps)), levels
+        return tuple(Context(i0, i1, ends, half_ends, half_counts, f01, f10, sources, steps))
 
     def estimate(self, context: Sequence[Tensor], whole: Tensor, before: Tensor, tau: Tensor) -> Estimate:
         pair = Context(*context)
@@ -192,7 +201,7 @@ class RealtimeA2OF(A2OF):
 
     def motion(self, pair: Context, before: Tensor, tau: Tensor) -> tuple[list[Tensor], Tensor]:
         """The flows after each stage, the last at half size, and features at a quarter. Both change slowly with τ."""
-        integrated, activity = _integrate_events(pair.half_ends, halve(before)[:, :2], pair.half_counts, pair.steps)
+        integrated, activity = _integrate_events(pair.half_ends, halve(before[:, :2]), pair.half_counts, pair.steps)
         half = join(integrated, pair.half_ends), activity
         quarter = [halve(x) for x in half]
         masked, hidden = self.mask(*quarter, pair.f01, pair.f10, pair.sources, tau, pair.steps[:, :1])

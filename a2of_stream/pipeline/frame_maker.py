@@ -13,7 +13,7 @@ from a2of_stream.engine.compositing import Compositor
 from a2of_stream.engine.engine import MAX_SLOTS, Fill, Made
 from a2of_stream.engine.loading import open_engine
 from a2of_stream.engine.regions import Regions
-from a2of_stream.engine.runner import NO_EXTRAS, Extras
+from a2of_stream.engine.runner import NO_EXTRAS, Extras, StartFlow
 from a2of_stream.engine.warps import Warper, key_times_us
 from a2of_stream.events.analysis import Analysis
 from a2of_stream.events.correction import NO_CORRECTION, Correction
@@ -30,7 +30,6 @@ OFFLINE_MAX_EVENTS = 1 << 27  # in one pair: 2 GiB, taken only if they come
 LEAST_KEYS, FRAMES_A_KEY = 3, 4  # where the motion is smooth
 MOST_KEY_STEP_PX = 1.0  # over longer steps, warps lose 2 to 4 dB against the network
 LEAST_WARPING_PIXELS = 1 << 15  # on a smaller canvas, warps save too little
-FAST_PATH_PX = 7  # beyond which regions need more room around them
 KEY_FLOW_PATHS_PX = (3, 18, 40, 70, 100)  # one key flow, and one more for each that the motion exceeds
 
 
@@ -56,6 +55,7 @@ class Plan(NamedTuple):
     regions: Regions | None = None  # None for the whole frame
     correction: Correction = NO_CORRECTION
     smooth_px: float | None = None  # of the motion, if a few times may stand for it
+    start_flow: StartFlow = "pwc"
 
     def keys(self, count: int) -> int:
         """How many of `count` new frames the network is to make. The others are warped."""
@@ -128,24 +128,27 @@ class FrameMaker(Maker):
             else:
                 self.interpolation, self.in_flight = canvases, 4 + 2 * canvases.dense.pairs_at_once
         super().__init__(geometry, device, max_events)
-        self.keep_grain, self._on_cpu = settings.keep_grain, device == "cpu"
+        self.keep_grain = settings.keep_grain
+        # A GPU finds a flow, or makes a frame, sooner than the host could do without it.
+        self.economises = device == "cpu" and self.interpolation is not None and self.interpolation.sparse
         self._ticks = self.prediction and TickMaker(self.prediction, self.ring)
 
     def plan(self, analysis: Analysis | None) -> Plan:
         whole = super().plan(analysis)
         if analysis is None or self.interpolation is None or not self.interpolation.sparse:
             return whole
-        is_fast = analysis.smooth_px is None or analysis.smooth_px > FAST_PATH_PX
-        regions = self.interpolation.regions(analysis.changed, is_fast)
+        regions = self.interpolation.regions(analysis.changed, analysis.smooth_px)
         pixels = regions.pixels if regions else whole.pixels
-        # A GPU finds a flow, or makes a frame, sooner than the host could carry one over.
-        return Plan(pixels, regions, whole.correction, analysis.smooth_px if self._on_cpu else None)
+        if not self.economises:
+            return Plan(pixels, regions, whole.correction)
+        return Plan(pixels, regions, whole.correction, analysis.smooth_px, "auto")
 
     def interpolate(
         self, first: Frame, second: Frame, times_us: Sequence[int], plan: Plan, keys: int, extras: Extras = NO_EXTRAS
     ) -> Iterator[Made]:
         """The network makes `keys` of the frames, and the others are warped."""
-        extras, regions = extras._replace(grain=self.keep_grain, key_flows=plan.key_flows), plan.regions
+        extras = extras._replace(grain=self.keep_grain, key_flows=plan.key_flows, start_flow=plan.start_flow)
+        regions = plan.regions
         if regions is None:
             yield from self._on_canvas(first, second, times_us, plan, keys, extras)
             return

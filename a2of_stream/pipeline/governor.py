@@ -19,11 +19,13 @@ class Choice(NamedTuple):
     frames: int
     keys: int  # of them, from the network
     key_flows: int | None = None  # for how many of those at most it finds the flow
+    may_run_pwc: bool = False
 
 
 class EngineCost(NamedTuple):
     first_s: float = 0  # of a pair with one frame from the network
     further_s: float = 0  # of each further one
+    pwc_s: float = 0  # that PWC-Net adds, where a pair can do without it
 
 
 class Governor:
@@ -39,9 +41,9 @@ class Governor:
         """`late_s` is how long ago the pair's second frame arrived."""
         left_s, self._on_trial = self._max_delay_s - late_s, False
         usual_s, most_s = (min(share * interval_s - late_s / 2, left_s) for share in (USUAL_SHARE, KEY_SHARE))
-        for keys in range(wanted.keys, 0, -1):
-            choice = wanted._replace(keys=keys)
-            if self._cost_s(choice, pixels, self._load) <= (usual_s if keys > 1 else most_s):
+        cheaper = (wanted._replace(keys=keys, may_run_pwc=False) for keys in range(wanted.keys, 0, -1))
+        for choice in (wanted, *cheaper) if wanted.may_run_pwc else cheaper:
+            if self._cost_s(choice, pixels, self._load) <= (usual_s if choice.keys > 1 else most_s):
                 self._between_trials_s = self._until_trial_s = _FIRST_TRIAL_S
                 return choice
         if self._is_time_for_trial(Choice(wanted.frames, 1), pixels, interval_s, most_s):
@@ -55,7 +57,7 @@ class Governor:
 
     def observe(self, choice: Choice, pixels: int, engine_s: float, host_s: float) -> None:
         """`host_s` went into warps, compositing and the sinks."""
-        if choice.keys and (expected_s := self._engine_s(choice, pixels)):
+        if expected_s := self._engine_s(choice._replace(may_run_pwc=False), pixels):  # it seldom runs
             load = engine_s / expected_s
             self._load = load if self._on_trial else _smoothed(self._load, load)
         spent_s = host_s if choice.keys else host_s + engine_s
@@ -76,7 +78,7 @@ class Governor:
         if not choice.keys:
             return 0
         cost, shared = self._costs.get(pixels, EngineCost()), max(choice.keys - (choice.key_flows or choice.keys), 0)
-        return cost.first_s + cost.further_s * (choice.keys - 1 - FLOW_COST * shared)
+        return cost.first_s + cost.pwc_s * choice.may_run_pwc + cost.further_s * (choice.keys - 1 - FLOW_COST * shared)
 
     def _host_pixels(self, choice: Choice, pixels: int) -> float:
         return (choice.frames - choice.keys) * pixels + COPY_COST * choice.frames * self._frame_pixels

@@ -7,7 +7,7 @@ from a2of_stream.packets import host_now_us
 from a2of_stream.pipeline.governor import Choice, Governor
 from a2of_stream.pipeline.live_input import POLL_S, LiveInput
 from a2of_stream.pipeline.pairing import EVENTS_TIMEOUT_US, Pair
-from a2of_stream.pipeline.policy import Policy, Timing
+from a2of_stream.pipeline.policy import Policy, Timing, Work
 from a2of_stream.pipeline.schedule import Schedule, TickTime
 from a2of_stream.pipeline.statistics import Statistics
 from a2of_stream.pipeline.ticks import Ticker
@@ -35,16 +35,18 @@ class LivePolicy(Policy):
     def now_us(self) -> int | None:
         return None if self._cameras.ended else host_now_us()
 
-    def choose(self, pair: Pair, schedule: Schedule, maker: "Maker", plan: "Plan") -> tuple[list[int], int]:
+    def choose(self, pair: Pair, schedule: Schedule, maker: "Maker", plan: "Plan") -> Work:
         assert pair.first
         if self._governed is None or self._governed[0] is not maker:
             frame_pixels = maker.frame_format.height * maker.frame_format.width
             self._governed = maker, Governor(self._max_delay_ms / 1e3, maker.costs, frame_pixels)
         t0_us, t1_us, frames = pair.first.t_us, pair.second.t_us, self.wanted(pair, schedule)
-        wanted = Choice(frames, plan.keys(frames), plan.key_flows)
+        wanted = Choice(frames, plan.keys(frames), plan.key_flows, plan.start_flow == "auto")
         choice = self._governed[1].choose(wanted, plan.pixels, (t1_us - t0_us) / 1e6, _waited_us(pair) / 1e6)
         self._chosen = choice, plan.pixels
-        return schedule.times_us(t0_us, t1_us, choice.frames), choice.keys
+        if wanted.may_run_pwc and not choice.may_run_pwc:
+            plan = plan._replace(start_flow="dis")
+        return Work(schedule.times_us(t0_us, t1_us, choice.frames), choice.keys, plan)
 
     def is_stale(self, pair: Pair, overtaken: bool) -> bool:
         return overtaken and _waited_us(pair) > STALE_US + 1e3 * self._max_delay_ms

@@ -85,8 +85,7 @@ class PairStage:
             return
         from a2of_stream.engine.runner import Extras  # late: it imports torch, which a maker has done by now
 
-        plan = maker.plan(pair.analysis)
-        times_us, keys = self._policy.choose(pair, self._schedule, maker, plan)
+        times_us, keys, plan = self._policy.choose(pair, self._schedule, maker, maker.plan(pair.analysis))
         self._on_burst(len(times_us) + 1)
         extras = Extras(outbox.wants_flow, outbox.wants_confidence)
         degraded = pair.degraded or (FRAMES_ALONE if plan.pixels and not keys else None)

@@ -23,6 +23,14 @@ class Timing(NamedTuple):
     finishing_us: int  # and the warps and the compositing
 
 
+class Work(NamedTuple):
+    """On one pair."""
+
+    times_us: list[int]  # of the new frames
+    keys: int  # how many of them the network makes
+    plan: "Plan"
+
+
 class Policy:
     """By default it waits: for events, for the engine and for the sinks. So nothing is shed, and nothing varies."""
 
@@ -42,10 +50,9 @@ class Policy:
     def wanted(self, pair: Pair, schedule: Schedule) -> int:
         return schedule.wanted(pair.first.t_us, pair.second.t_us) if pair.first else 0
 
-    def choose(self, pair: Pair, schedule: Schedule, maker: "Maker", plan: "Plan") -> tuple[list[int], int]:
-        """The times of the new frames, and how many of them the network makes."""
+    def choose(self, pair: Pair, schedule: Schedule, maker: "Maker", plan: "Plan") -> Work:
         times_us = self.times_us(pair, schedule)
-        return times_us, plan.keys(len(times_us))
+        return Work(times_us, plan.keys(len(times_us)), plan)
 
     def times_us(self, pair: Pair, schedule: Schedule) -> list[int]:
         assert pair.first

@@ -20,6 +20,7 @@ from a2of_stream.events.correction import BLOCK_PX, Correction, FalseEvents, blo
 from a2of_stream.events.latency import LatencyTracker
 from a2of_stream.events.since_frame import SinceFrame
 from a2of_stream.geometry.mapping import Geometry
+from a2of_stream.model.dis import Match
 from a2of_stream.model.network import Network
 from a2of_stream.packets import EventBatch, Frame, FrameFormat, make_events
 from a2of_stream.pipeline.event_check import EventCheck
@@ -48,6 +49,7 @@ def warmed_maker(
     maker.ring.clear()
     if networks:
         _compile_compositing()
+        _compile_match()
     _compile_analysis()
     return maker
 
@@ -75,9 +77,12 @@ def _exercise(engine: Engine, maker: FrameMaker) -> EngineCost:
     for count, fill in itertools.product(sorted({engine.slots, *engine.batch_sizes}, reverse=True), fills):
         if fill is fills[0] or count == 1 or engine.device != "cpu":  # only a GPU has a graph for each count
             seconds(count, fill, _EVERYTHING)
-    *singles_s, all_s = (seconds(count, fills[0], NO_EXTRAS) for count in (1, 1, engine.slots))
-    first_s = min(singles_s)  # one that a stall had lengthened would keep the network from being tried
-    return EngineCost(first_s, max(all_s - first_s, 0) / (engine.slots - 1) if engine.slots > 1 else first_s)
+    usual = Extras(start_flow="dis" if maker.economises else "pwc")
+    # The lesser of two, since one that a stall had lengthened would keep the network from being tried.
+    first_s, by_pwc_s = (min(seconds(1, fills[0], extras) for _ in range(2)) for extras in (usual, NO_EXTRAS))
+    all_s = seconds(engine.slots, fills[0], usual)
+    further_s = max(all_s - first_s, 0) / (engine.slots - 1) if engine.slots > 1 else first_s
+    return EngineCost(first_s, further_s, max(by_pwc_s - first_s, 0))
 
 
 def _compile_analysis() -> None:
@@ -93,6 +98,11 @@ def _compile_analysis() -> None:
     tracker = LatencyTracker(lambda image: image)
     tracker.pair_taken(first, second, check.analyser.events)
     tracker.events_came(200_000, check.analyser.events)
+
+
+def _compile_match() -> None:
+    blank = np.zeros((BLOCK_PX, BLOCK_PX), np.uint8)
+    Match(blank, blank).fit()
 
 
 def _compile_compositing() -> None:

@@ -6,7 +6,7 @@ tiles gives sums of its own, so that their scatter tells how far to trust the wh
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -75,6 +75,12 @@ def thinned_part(until_us: int, words: NDArray[np.int64], excess: float) -> Part
     """With few enough pixels for events that are `excess` times too many."""
     ranks = max(_ALL_RANKS >> int(excess).bit_length(), 1)
     return Part(until_us, words if ranks == _ALL_RANKS else _thin(words, ranks), ranks)
+
+
+def thinned_parts(batches: Sequence[NDArray[np.int64]], most_events: int) -> list[Part]:
+    """All with the same pixels. No batch is empty."""
+    excess = sum(map(len, batches)) / most_events
+    return [thinned_part(int(words[-1, 0]), words, excess) for words in batches]
 
 
 class EventHistory:

@@ -9,10 +9,12 @@ from torch import Tensor, nn
 
 from a2of_stream.common.cuda import GraphPool, Launch
 from a2of_stream.model.network import A2OF
+from a2of_stream.model.realtime import RealtimeA2OF
 from a2of_stream.training.augment import Batch
 from a2of_stream.training.objective import Objective
 from a2of_stream.training.optimiser import Muon, make_optimisers
 from a2of_stream.training.recipe import Stage
+from a2of_stream.training.start_flows import with_start_flows
 
 MOST_GRADIENT_NORM = 1.0
 
@@ -64,6 +66,8 @@ class Learner:
         return self._terms
 
     def step(self, batch: Batch, step: int, elapsed_s: float = 0.0) -> dict[str, Tensor]:
+        if self.stage.dis_share and isinstance(self.trained, RealtimeA2OF):
+            batch = with_start_flows(batch, self.trained, self.stage.dis_share)
         terms = self.gradients(batch)
         if dist.is_initialized():
             _average_over_processes([x.grad for x in self.trained.parameters() if x.grad is not None])

@@ -15,7 +15,7 @@ from a2of_stream.engine.backends.backend import Program
 from a2of_stream.engine.backends.torch_backend import TorchBackend
 from a2of_stream.engine.engine import Engine
 from a2of_stream.engine.loading import BATCH_PIXELS, open_engine
-from a2of_stream.engine.runner import PAIR, Extras, Layout
+from a2of_stream.engine.runner import Extras, Layout, Programs
 from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.errors import EngineError, GpuLostError
 from a2of_stream.events import cuda_store
@@ -58,7 +58,7 @@ class Between(Program):
 
 def engine_on(device, frame_format, most_new_frames=7):
     sizes = [size for size in (1, 2, 4, 8) if size * frame_format.height * frame_format.width <= BATCH_PIXELS]
-    programs = {PAIR: Pair()} | {size: Between(frame_format) for size in sizes}
+    programs = Programs(Pair(), {size: Between(frame_format) for size in sizes})
     layout = Layout(frame_format, frame_format[:2], torch.float32, device)
     return Engine("test", programs, layout, most_new_frames), programs
 
@@ -120,7 +120,7 @@ def test_a_dense_pair_at_factor_8_takes_15_launches_at_most_and_no_allocation(cu
         times_us = range(first.t_us + 1000, second.t_us, 1000)
         assert sum(len(batch.images()) for batch in list(engine.interpolate(first, second, times_us, ring.fill))) == 7
         assert n == 0 or (cuda.counts["launches"] <= 15 and set(cuda.counts) == {"launches"}), cuda.counts
-    assert {program.bindings for size, program in programs.items() if size != PAIR} == {1}
+    assert {program.bindings for program in programs.between.values()} == {1}
 
 
 def test_a_frame_that_is_kept_is_never_overwritten(cuda, small_ring):

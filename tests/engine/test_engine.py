@@ -14,7 +14,7 @@ from a2of_stream.engine.engine import Engine
 from a2of_stream.engine.graphs import Graphs
 from a2of_stream.engine.lanes import Lanes
 from a2of_stream.engine.loading import open_engine
-from a2of_stream.engine.runner import PAIR, Extras
+from a2of_stream.engine.runner import Extras, Programs
 from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.errors import EngineError
 from a2of_stream.events.ring import EventRing
@@ -37,7 +37,7 @@ def made(engine, times_us):
 
 def engine_with(sizes, slots):
     graphs = Graphs(load_network(), FORMAT, "float32")
-    programs = {PAIR: _Call(graphs.pair)} | {size: _Call(graphs.between) for size in sizes}
+    programs = Programs(_Call(graphs.pair), {size: _Call(graphs.between) for size in sizes})
     return Engine("test", programs, graphs.layout, slots)
 
 

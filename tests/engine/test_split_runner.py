@@ -11,12 +11,14 @@ from a2of_stream.engine.engine import Engine
 from a2of_stream.engine.graphs import Graphs
 from a2of_stream.engine.key_flows import KeyFlow, interpolate, key_slots
 from a2of_stream.engine.per_pixel import per_pixel
-from a2of_stream.engine.runner import MOTION, PAIR, Extras
+from a2of_stream.engine.runner import Extras, Programs
 from a2of_stream.errors import EngineError
+from a2of_stream.evaluation.metrics import psnr_db
 from a2of_stream.events.ring import EventRing
 from a2of_stream.model.architecture import Architecture
 from a2of_stream.model.weights import build_network, load_network
 from a2of_stream.packets import EventBatch, Frame, FrameFormat, make_events
+from tests.moving_clips import levels, shifted, texture
 
 TIMES_US = list(range(5000, 40_000, 5000))
 EVERYTHING = Extras(flow=True, confidence=True, grain=True)
@@ -37,11 +39,11 @@ class Counted(_Call):
 
 def engines(network, frame_format, sizes=(1,), threads=1):
     graphs = Graphs(network, frame_format, "float32")
-    programs = {PAIR: _Call(graphs.pair)}
-    for size in sizes:
-        programs |= {MOTION * size: Counted(graphs.split[0]), size: _Call(graphs.split[1])}
-    programs[1].threads = threads
-    whole = Engine("whole", {PAIR: _Call(graphs.pair), 1: _Call(graphs.between)}, graphs.layout, 7)
+    pwc, context, motion, fusion = graphs.split
+    batches = {size: _Call(fusion) for size in sizes}, {size: Counted(motion) for size in sizes}
+    programs = Programs(_Call(context), *batches, Counted(pwc))
+    programs.between[1].threads = threads
+    whole = Engine("whole", Programs(_Call(graphs.pair), {1: _Call(graphs.between)}), graphs.layout, 7)
     return Engine("split", programs, graphs.layout, 7), whole, programs
 
 
@@ -94,9 +96,21 @@ def test_threads_change_no_frame(key_flows, monkeypatch):
 def test_the_flow_is_found_for_the_keys_alone_and_their_frames_do_not_change(key_flows):
     split, _, programs = engines(load_network(), FrameFormat(48, 64, 1))
     shared = made(split, EVERYTHING._replace(key_flows=key_flows))[0]
-    assert programs[MOTION].frames == min(key_flows, 7)
+    assert programs.motion[1].frames == min(key_flows, 7)
     same = [slot for slot, pair in enumerate(zip(shared, made(split)[0])) if np.array_equal(*pair)]
     assert same == key_slots(7, min(key_flows, 7))
+
+
+@pytest.mark.parametrize(
+    ("start_flow", "shift_px", "pwc_runs"), [("pwc", 3, 1), ("auto", 3, 0), ("auto", 90, 1), ("dis", 90, 0)]
+)
+def test_pwc_net_runs_only_where_it_is_asked_for_or_dis_fails(start_flow, shift_px, pwc_runs):
+    split, _, programs = engines(load_network(), FrameFormat(90, 122, 1))
+    first, middle, last = (levels(shifted(texture(), -shift_px * share, 0, (90, 122))) for share in (0, 0.5, 1))
+    extras = Extras(start_flow=start_flow)
+    (batch,) = split.interpolate(Frame(first, 0), Frame(last, 2), [1], EventRing().fill, extras)
+    assert programs.pwc.frames == pwc_runs
+    assert shift_px > 3 or psnr_db(batch.images()[0], middle) > 40
 
 
 @pytest.mark.parametrize("slot", [0, 1, 4])

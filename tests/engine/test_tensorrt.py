@@ -19,7 +19,7 @@ from a2of_stream.engine.backends.onnx_export import to_onnx
 from a2of_stream.engine.backends.tensorrt_backend import Plan
 from a2of_stream.engine.engine import Engine
 from a2of_stream.engine.loading import build_engine, open_engine
-from a2of_stream.engine.runner import PAIR, Layout
+from a2of_stream.engine.runner import Layout, Programs
 from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.errors import EngineError
 from a2of_stream.evaluation.metrics import psnr_db
@@ -195,7 +195,8 @@ def test_half_precision_costs_nothing_on_a_real_clip_in_the_far_corner(built, re
 
     with SimulatedCuda() as cuda:
         runtimes = [StandIn(cuda) for _ in range(2)]
-        programs = {size: Plan(trt, *plan, "cuda") for size, plan in zip((PAIR, 1), zip(runtimes, built.models))}
+        pair, between = (Plan(trt, *plan, "cuda") for plan in zip(runtimes, built.models[:2]))
+        programs = Programs(pair, {1: between})
         engine, ring = Engine("stand-in", programs, Layout(HD, HD[:2], torch.float16, "cuda"), 1), EventRing("cuda")
         ring.push(EventBatch(events, int(events["t_us"].max())))
         ((half,),) = (batch.images() for batch in engine.interpolate(first, second, [truth.t_us], ring.fill))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from a2of_stream.cli import main
-from a2of_stream.events import analysis
+from a2of_stream.events import analysis, parallax
 from a2of_stream.events.analysis import Analyser
 from a2of_stream.events.false_events import ShutterBursts
 from a2of_stream.packets import (
@@ -101,7 +101,7 @@ def test_the_plate_gains_by_registration_and_keeps_its_detail(recordings, capsys
         return json.loads(capsys.readouterr().out)["mean"]["all"]
 
     registered = scores()
-    monkeypatch.setattr(analysis, "find_parallax", lambda *_: None)
+    monkeypatch.setattr(parallax, "find_parallax", lambda *_: None)
     as_given = scores("--set=keep_grain=false")
     assert registered["a2of"]["moving_psnr_db"] > as_given["a2of"]["moving_psnr_db"] + 3
     assert 0.9 < registered["a2of"]["detail"] < 1.1 and registered["blend"]["detail"] < 0.8
@@ -116,3 +116,14 @@ def test_the_sensors_lag_does_not_pass_for_parallax_along_the_sliders_motion(rec
     analyser.events.push(EventBatch(moved(events, *shift_px), int(events["t_us"][-1])))
     shifts = analyser.analyse(frames[4], frames[8], latency_us=3500).correction.shifts
     assert np.abs(shifts[2:-3, 2:-2].mean((0, 1)) - shift_px).max() < 0.3
+
+
+def test_aligned_events_are_seldom_searched_and_a_new_shift_is_found_in_its_first_pair(monkeypatch):
+    frames, events = filmed(pan, frames=9)
+    events = events.copy()
+    events["x"][events["t_us"] > frames[7].t_us] += 6
+    analyser, searches, search = Analyser(SIZE), [], parallax.find_parallax
+    monkeypatch.setattr(parallax, "find_parallax", lambda *x: searches.append(x[4][0] // INTERVAL_US) or search(*x))
+    analyser.events.push(EventBatch(select_events(events, events["x"] < SIZE[1]), 10 * INTERVAL_US))
+    *aligned, moved = (analyser.analyse(*frames[n : n + 2]).correction.shifts for n in range(8))
+    assert searches == [0, 1, 2, 7] and all(x is None for x in aligned) and abs(np.median(moved[..., 0]) - 6) <= 1

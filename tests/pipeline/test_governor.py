@@ -20,7 +20,7 @@ def simulate(key_s, load=lambda _: 1, warp_s=0.0005, pairs=400, pixels=lambda _:
     governor, free_at_s, history = Governor(max_delay_s, costs, PIXELS), 0.0, []
     for index in range(pairs):
         late_s, canvas = max(0.0, free_at_s - index * INTERVAL_S), pixels(index)
-        frames, keys, _ = choice = governor.choose(ALL, canvas, INTERVAL_S, late_s)
+        frames, keys, *_ = choice = governor.choose(ALL, canvas, INTERVAL_S, late_s)
         engine_s = (keys + PAIR_COST) * costs_s[canvas] * load(index) if keys else 0
         host_s = ((frames - keys) * canvas / PIXELS + frames * COPY_COST) * warp_s
         if frames:
@@ -75,3 +75,9 @@ def test_frames_that_share_their_flow_are_counted_as_cheaper():
         )
 
     assert (keys(None), keys(7), keys(1)) == (5, 5, 7)
+
+
+@pytest.mark.parametrize(("key_s", "keys", "may_run_pwc"), [(0.002, 7, True), (0.003, 7, False), (0.005, 4, False)])
+def test_pwc_net_is_given_up_before_a_key_frame_is(key_s, keys, may_run_pwc):
+    governor = Governor(0.25, {PIXELS: cost_of(key_s)._replace(pwc_s=0.008)}, PIXELS)
+    assert governor.choose(Choice(7, 7, None, True), PIXELS, INTERVAL_S, 0) == Choice(7, keys, None, may_run_pwc)

@@ -32,8 +32,8 @@ class Watching(Policy):
     def choose(self, pair, schedule, maker, plan):
         self.shares.append(plan.pixels / np.prod(SIZE))
         self.key_flows.append(plan.key_flows)
-        times_us, keys = super().choose(pair, schedule, maker, plan)
-        return times_us, keys if self._keys is None else self._keys
+        work = super().choose(pair, schedule, maker, plan)
+        return work if self._keys is None else work._replace(keys=self._keys)
 
 
 def test_a_fixed_camera_needs_a_small_canvas_loses_little_and_repeats_whatever_the_batches():
@@ -124,5 +124,5 @@ def test_fast_smooth_motion_finds_few_flows_and_erratic_motion_finds_each():
 def test_fast_things_get_more_room_around_them():
     changed = np.zeros((60, 80), np.uint8)
     changed[5:12, 5:12] = changed[45:52, 65:72] = 1
-    slow, fast = (find_regions(changed, [(80, 160), (112, 224)], is_fast) for is_fast in (False, True))
+    slow, fast = (find_regions(changed, [(80, 160), (112, 224)], path_px) for path_px in (5, 8))
     assert slow.canvas_size == (80, 160) and min(min(x.shown[2:]) for x in fast.regions) >= 7 + 2 * 2

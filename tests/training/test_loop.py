@@ -144,7 +144,8 @@ def test_a_few_steps_lower_the_loss(photos, name, changes):
     plan = load_recipe(Path(name), [*data, "validation_pairs=1", *changes])
     torch.manual_seed(0)
     learner = Learner(build_network(plan.architecture), [*plan.stages.values()][-1])
-    batch = Data(plan, torch.device("cpu")).batch(2, 32, 0)
+    batch = Data(plan, torch.device("cpu")).batch(2, 32, 1)
+    assert batch.pair_flow.abs().mean() > 0.5
     totals = [sum(learner.step(batch, 20).values()) for _ in range(6)]
     assert totals[-1] < totals[0]
 
@@ -161,6 +162,7 @@ def test_the_papers_recipe_has_its_losses_and_schedule():
         ("realtime.yaml", [], "nothing to train on"),
         ("missing.yaml", [], "those shipped are ablation.yaml"),
         ("realtime.yaml", ["data.photos=x", "stages.flow.rat=1"], "did you mean 'rate'"),
+        ("realtime.yaml", ["data.photos=x", "stages.flow.dis_share=0.5"], "holds fixed"),
         ("realtime.yaml", ["data.photos=x", "data.size_px=64"], "larger than data.size_px"),
         ("realtime.yaml", ["data.videos=[x]"], "needs data.photos"),
         ("realtime.yaml", ["data.photos=x", "architecture.network=paper"], "set architecture.pwc"),
