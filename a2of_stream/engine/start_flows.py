@@ -13,7 +13,7 @@ from a2of_stream.model.dis import Match
 from a2of_stream.packets import Image
 
 # PWC-Net is needed if DIS leaves this share of the frames' difference, or if that share times the flow is this long.
-MOST_UNEXPLAINED_SHARE, MOST_UNEXPLAINED_PX = 0.6, 5.0
+MOST_UNEXPLAINED_SHARE, MOST_UNEXPLAINED_PX = 0.65, 5.0
 
 
 class StartFlows:

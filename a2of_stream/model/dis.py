@@ -1,6 +1,6 @@
 """Start flows from OpenCV's dense inverse search (DIS). On a CPU they take a fifth of PWC-Net's time.
 
-DIS goes astray beside an occlusion. So each cell then tries the flows of cells nearby, and keeps the one that fits best.
+DIS goes astray beside an occlusion. So each cell then tries the flows of cells nearby, and keeps the best fit.
 """
 
 import cv2

@@ -30,6 +30,7 @@ OFFLINE_MAX_EVENTS = 1 << 27  # in one pair: 2 GiB, taken only if they come
 LEAST_KEYS, FRAMES_A_KEY = 3, 4  # where the motion is smooth
 MOST_KEY_STEP_PX = 1.0  # over longer steps, warps lose 2 to 4 dB against the network
 LEAST_WARPING_PIXELS = 1 << 15  # on a smaller canvas, warps save too little
+LEAST_DIS_CORRELATION = 0.6  # of events and frames. Below it, too few events are there to correct a rough start flow.
 KEY_FLOW_PATHS_PX = (3, 18, 40, 70, 100)  # one key flow, and one more for each that the motion exceeds
 
 
@@ -73,6 +74,7 @@ class Maker(ABC):
     """What the loop hands events and work items to."""
 
     name = "none"
+    economises = False  # whether a plan may do without PWC-Net, and share or warp what the network makes
     in_flight = 0  # batches and captured frames that may wait for it, so that it never waits for the loop
 
     def __init__(self, geometry: Geometry, device: str, max_events: int = OFFLINE_MAX_EVENTS) -> None:
@@ -141,7 +143,9 @@ class FrameMaker(Maker):
         pixels = regions.pixels if regions else whole.pixels
         if not self.economises:
             return Plan(pixels, regions, whole.correction)
-        return Plan(pixels, regions, whole.correction, analysis.smooth_px, "auto")
+        found = analysis.correlation
+        is_blind = not whole.correction.use_events or (found is not None and found < LEAST_DIS_CORRELATION)
+        return Plan(pixels, regions, whole.correction, analysis.smooth_px, "pwc" if is_blind else "auto")
 
     def interpolate(
         self, first: Frame, second: Frame, times_us: Sequence[int], plan: Plan, keys: int, extras: Extras = NO_EXTRAS
