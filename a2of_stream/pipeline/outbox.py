@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,6 +18,11 @@ if TYPE_CHECKING:
 class _Making(NamedTuple):
     made: "Made"
     degraded: str | None
+
+
+def _all_or_none(sinks: Sequence[Sink]) -> AbstractContextManager[None]:
+    """Ctrl-C waits, or a video could lack a frame that was published."""
+    return uninterrupted() if len(sinks) > 1 else nullcontext()
 
 
 class Outbox:
@@ -66,13 +71,15 @@ class Outbox:
                 self.engine_failed(error)
                 continue
             started_us = host_now_us()
-            for frame in frames:
-                self._send(frame, self._of_pairs)
-                self._statistics.totals.update(sent=1, new=frame.interpolated, warped=frame.warped)
+            with _all_or_none(self._of_pairs):
+                for frame in frames:
+                    self._send(frame, self._of_pairs)
+                    self._statistics.totals.update(sent=1, new=frame.interpolated, warped=frame.warped)
             self.sinks_us += host_now_us() - started_us
 
     def send_predicted(self, frame: Frame) -> None:
-        self._send(frame, self._of_ticks)
+        with _all_or_none(self._of_ticks):
+            self._send(frame, self._of_ticks)
         self._statistics.totals.update(predicted=1, predicted_warped=frame.warped)
 
     def send_camera(self, frame: Frame) -> None:
@@ -82,9 +89,8 @@ class Outbox:
 
     def _send(self, frame: Frame, sinks: Sequence[Sink]) -> None:
         frame = replace(frame, unix_us=self._unix_us(frame.t_us))
-        with uninterrupted() if len(sinks) > 1 else nullcontext():  # or a video could lack a frame that was published
-            for sink in sinks:
-                sink.write(frame)
+        for sink in sinks:
+            sink.write(frame)
 
     def _frames_of(self, item: Frame | _Making) -> list[Frame]:
         if isinstance(item, Frame):
