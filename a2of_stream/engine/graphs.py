@@ -12,9 +12,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from a2of_stream.engine.dis import START_STRIDE
 from a2of_stream.engine.grain import detail_energy, with_grain
 from a2of_stream.engine.runner import Layout
-from a2of_stream.model.dis import START_STRIDE
 from a2of_stream.model.layers import LEAK, Residual, pad_to_multiple
 from a2of_stream.model.network import A2OF, Network
 from a2of_stream.model.realtime import HINT_CHANNELS, Context, RealtimeA2OF, fusion_channels

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from a2of_stream.engine.backends.backend import Program
+from a2of_stream.engine.dis import Match
 from a2of_stream.engine.runner import Layout, StartFlow
-from a2of_stream.model.dis import Match
 from a2of_stream.packets import Image
 
 # PWC-Net is needed if DIS leaves this share of the frames' difference, or if that share times the flow is this long.

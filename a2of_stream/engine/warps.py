@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from a2of_stream.engine.cpu_grain import image_detail_energy, image_with_grain
+from a2of_stream.engine.dis import dis_flows
 from a2of_stream.engine.engine import Batch, Made
 from a2of_stream.engine.key_flows import parabola_weights
 from a2of_stream.engine.runner import Extras
 from a2of_stream.events.maps import shrunk
 from a2of_stream.geometry.calibration import pixel_centres
-from a2of_stream.model.dis import dis_flows
 from a2of_stream.packets import Frame, Image
 
 MOST_COARSE_PIXELS = 10_000  # of the images in which flow is found without the network

@@ -180,7 +180,7 @@ class RealtimeA2OF(A2OF):
         return torch.cat(resize(levels[-1].flow, levels[-1].stride / 8).chunk(2), 1), levels
 
     def context(self, i0: Tensor, i1: Tensor, whole: Tensor, flows: Tensor) -> tuple[Tensor, ...]:
-        """With start flows from PWC-Net or from `dis`."""
+        """With start flows from PWC-Net or from `engine.dis`."""
         ends = torch.cat([luma(i0), luma(i1)], 1)
         half_ends, half_counts = halve(ends), halve(whole[:, :2])
         steps = contrast_steps(((half_ends[:, 1:] + DARK) / (half_ends[:, :1] + DARK)).log(), half_counts)

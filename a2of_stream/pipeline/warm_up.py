@@ -12,6 +12,7 @@ from a2of_stream.config import Processing
 from a2of_stream.engine.canvases import Opener
 from a2of_stream.engine.compositing import Compositor
 from a2of_stream.engine.cpu_grain import image_with_grain
+from a2of_stream.engine.dis import Match
 from a2of_stream.engine.engine import Engine, Fill
 from a2of_stream.engine.loading import open_engine
 from a2of_stream.engine.regions import find_regions
@@ -20,7 +21,6 @@ from a2of_stream.events.correction import BLOCK_PX, Correction, FalseEvents, blo
 from a2of_stream.events.latency import LatencyTracker
 from a2of_stream.events.since_frame import SinceFrame
 from a2of_stream.geometry.mapping import Geometry
-from a2of_stream.model.dis import Match
 from a2of_stream.model.network import Network
 from a2of_stream.packets import EventBatch, Frame, FrameFormat, make_events
 from a2of_stream.pipeline.event_check import EventCheck

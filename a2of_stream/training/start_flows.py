@@ -2,7 +2,7 @@
 
 import torch
 
-from a2of_stream.model.dis import Match
+from a2of_stream.engine.dis import Match
 from a2of_stream.model.layers import luma
 from a2of_stream.model.realtime import RealtimeA2OF
 from a2of_stream.training.augment import Batch

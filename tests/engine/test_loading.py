@@ -65,14 +65,14 @@ def test_a_stale_or_damaged_engine_is_never_run(cached, builds, monkeypatch, cha
         create = OpenVinoBackend.__init__
         monkeypatch.setattr(OpenVinoBackend, "__init__", lambda *a: create(*a) or setattr(a[0], change, "another"))
     elif change == "damage":
-        (folder / "pair.blob").write_bytes((folder / "pair.blob").read_bytes()[:-1] + b"\xaa")
+        (folder / "context.blob").write_bytes((folder / "context.blob").read_bytes()[:-1] + b"\xaa")
     elif change == "manifest":
         (folder / MANIFEST).write_text("[")
     elif change == "missing file":
         (folder / "motion.blob").unlink()
     with pytest.raises(EngineError, match="no build"):
         open_engine(network, FORMAT._replace(width=63) if change == "size" else FORMAT, settings)
-    assert builds == ["pair"]
+    assert builds == ["pwc"]
 
 
 @without_gpu

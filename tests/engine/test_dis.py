@@ -2,8 +2,8 @@ import cv2
 import numpy as np
 import pytest
 
-from a2of_stream.model import dis
-from a2of_stream.model.dis import Match, dis_flows
+from a2of_stream.engine import dis
+from a2of_stream.engine.dis import Match, dis_flows
 from tests.moving_clips import levels, shifted, texture
 
 
