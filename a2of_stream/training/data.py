@@ -28,7 +28,7 @@ from a2of_stream.training.video import video_examples
 
 SHARD_SCENES = 50
 POOL_BLOCKS = 4
-CACHE_VERSION = 3  # of how examples are made and stored
+CACHE_VERSION = 2  # of how examples are made and stored
 VALIDATION_SEED = 10**9  # beyond the number of any training scene
 
 Draw = Callable[[int, int], list[Examples]]  # from a count and a seed
@@ -36,12 +36,6 @@ Draw = Callable[[int, int], list[Examples]]  # from a count and a seed
 
 def draw_from(pool: list[Examples], count: int, seed: int, weights: list[float] | None = None) -> list[Examples]:
     return random.Random(seed).choices(pool, weights, k=count)
-
-
-def _contrast(scene: Examples) -> float:
-    """Of what moves, from 0.1 to 1. A scene in which little can be seen to move has little to teach."""
-    first, second = scene.frames[0, :2, 1, ::4, ::4].float()
-    return float(((first - second).abs().quantile(0.99) / 100).clamp(0.1, 1))
 
 
 def _render(scenes: Scenes, count: int, seed: int) -> list[Examples]:
@@ -74,7 +68,7 @@ class Data:
             self._draws["scenes"] = functools.partial(_render, train)
             if recipe.data.scenes:
                 pool = list(self._stored_scenes(train, recipe.data.scenes, rank, processes))
-                weights = scene_weights(pool) if recipe.architecture.predicts else list(map(_contrast, pool))
+                weights = scene_weights(pool) if recipe.architecture.predicts else None
                 self._draws["scenes"] = functools.partial(draw_from, pool, weights=weights)
             elif recipe.data.reuse > 1:
                 self._scene_block = functools.lru_cache(POOL_BLOCKS + 1)(
