@@ -8,7 +8,6 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from logging.handlers import BufferingHandler
 from pathlib import Path
@@ -69,9 +68,10 @@ def _check_machine(build: str, directory: str, shared: list[str]) -> None:
             f"the worker on {platform.node()} runs a2of-stream {build_name()}, and this command {build}: "
             "install the same everywhere, and restart the workers"
         )
-    os.chdir("/")
-    with suppress(OSError):  # only relative paths need it
+    try:
         os.chdir(directory)
+    except OSError:  # only relative paths need it
+        os.chdir("/")
     for path in shared:
         if not os.access(path, os.R_OK):
             raise FatalError(

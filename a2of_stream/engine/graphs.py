@@ -77,6 +77,8 @@ class BetweenGraph(nn.Module):
 
 
 class _RealtimeGraph(nn.Module):
+    """On a CPU it pays to take the counts out of an event tensor at once. On a GPU that would be a copy."""
+
     def __init__(self, network: RealtimeA2OF) -> None:
         super().__init__()
         self.network = network
@@ -95,14 +97,14 @@ class ContextGraph(_RealtimeGraph):
 
     def forward(self, frame0: Tensor, frame1: Tensor, whole: Tensor, flows: Tensor) -> tuple[Tensor, ...]:
         i0, i1 = _images(frame0, frame1, whole.dtype, self.network)
-        return *self.network.context(i0, i1, whole, flows), detail_energy(i0), detail_energy(i1)
+        return *self.network.context(i0, i1, whole[:, :2], flows), detail_energy(i0), detail_energy(i1)
 
 
 class MotionGraph(_RealtimeGraph):
     """What `between` takes → the flows, and the fusion's hint with its channels last."""
 
     def forward(self, whole: Tensor, before: Tensor, controls: Tensor, *context: Tensor) -> tuple[Tensor, ...]:
-        flows, hint = self.network.motion(Context(*context[:-2]), before, controls[:, :1])
+        flows, hint = self.network.motion(Context(*context[:-2]), before[:, :2], controls[:, :1])
         return flows[-1], hint.permute(0, 2, 3, 1).float()
 
 

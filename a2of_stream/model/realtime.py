@@ -182,7 +182,7 @@ class RealtimeA2OF(A2OF):
     def context(self, i0: Tensor, i1: Tensor, whole: Tensor, flows: Tensor) -> tuple[Tensor, ...]:
         """With start flows from PWC-Net or from `engine.dis`."""
         ends = torch.cat([luma(i0), luma(i1)], 1)
-        half_ends, half_counts = halve(ends), halve(whole[:, :2])
+        half_ends, half_counts = halve(ends), halve(whole)[:, :2]
         steps = contrast_steps(((half_ends[:, 1:] + DARK) / (half_ends[:, :1] + DARK)).log(), half_counts)
         f01, f10 = flows.split(2, 1)
         sources = splat_sources(f01.detach(), f10.detach(), 8)
@@ -201,7 +201,7 @@ class RealtimeA2OF(A2OF):
 
     def motion(self, pair: Context, before: Tensor, tau: Tensor) -> tuple[list[Tensor], Tensor]:
         """The flows after each stage, the last at half size, and features at a quarter. Both change slowly with τ."""
-        integrated, activity = _integrate_events(pair.half_ends, halve(before[:, :2]), pair.half_counts, pair.steps)
+        integrated, activity = _integrate_events(pair.half_ends, halve(before)[:, :2], pair.half_counts, pair.steps)
         half = join(integrated, pair.half_ends), activity
         quarter = [halve(x) for x in half]
         masked, hidden = self.mask(*quarter, pair.f01, pair.f10, pair.sources, tau, pair.steps[:, :1])
