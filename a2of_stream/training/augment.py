@@ -26,7 +26,7 @@ class Batch(NamedTuple):
     tau_flow: Tensor  # (B, 4, H/2, W/2): τ→0 and τ→1
     rendered: Tensor  # (B, 1, 1, 1): 1 where the flows are known
     clean: Tensor  # (B, 1, 1, 1): 1 where a camera's flaws are yet to be added
-    start_flows: Tensor = torch.zeros(0)  # (B, 4, H/8, W/8), if the network is not to find its own
+    start_flows: Tensor = torch.zeros(0)  # (B, 4, H/8, W/8), in place of PWC-Net's unless they are NaN
 
 
 def unpack(examples: Examples, target: int = 0) -> Batch:

@@ -67,7 +67,7 @@ class Learner:
 
     def step(self, batch: Batch, step: int, elapsed_s: float = 0.0) -> dict[str, Tensor]:
         if self.stage.dis_share and isinstance(self.trained, RealtimeA2OF):
-            batch = with_start_flows(batch, self.trained, self.stage.dis_share)
+            batch = with_start_flows(batch, self.stage.dis_share)
         terms = self.gradients(batch)
         if dist.is_initialized():
             _average_over_processes([x.grad for x in self.trained.parameters() if x.grad is not None])

@@ -24,11 +24,13 @@ class Objective(nn.Module):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """Each loss that has a weight, times that weight."""
         i0, i1, truth, whole, before, tau = batch[:6]
-        terms = {}
+        terms, weight = {}, losses.motion_weight(i0, i1, truth)
         with torch.autocast(tau.device.type, self.precision, enabled=self.precision != torch.float32):
             if self.needs_frames:
                 if len(batch.start_flows) and isinstance(self.network, RealtimeA2OF):
-                    context = self.network.context(i0, i1, whole, batch.start_flows)
+                    flows, levels = self.network.start_flows(i0, i1, whole)
+                    flows = torch.where(batch.start_flows.isnan(), flows, batch.start_flows)
+                    context = self.network.context(i0, i1, whole, flows)
                 else:
                     context, levels = self.network.pair_with_levels(i0, i1, whole)
                 estimate = self.network.estimate(context, whole, before, tau)
@@ -47,9 +49,9 @@ class Objective(nn.Module):
         if "smoothness" in self.weights:
             terms["smoothness"] = losses.smoothness(estimate.pair_flow, i0.shape[2] // estimate.pair_flow.shape[2])
         if "log_error" in self.weights:
-            terms["log_error"] = losses.log_error(estimate.frame, truth)
+            terms["log_error"] = losses.log_error(estimate.frame, truth, weight)
         if "confidence" in self.weights:
-            terms["confidence"] = losses.confidence(estimate, truth)
+            terms["confidence"] = losses.confidence(estimate, truth, weight)
         if "tau_flow" in self.weights:
             terms["tau_flow"] = losses.tau_flow(estimate.flows, batch.tau_flow, batch.rendered)
         if "pair_flow" in self.weights:

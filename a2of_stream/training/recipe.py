@@ -45,7 +45,7 @@ class Stage(Settings):
     # `linear` holds the rate, then lowers it to 0 over `decay_share` of the steps; `steps` is the paper's.
     schedule: Literal["linear", "steps"] = "linear"
     decay_share: float = Field(default=0.6, gt=0, le=1)
-    # For `realtime`: the share of a batch that starts from DIS's flow, as on a CPU. Above 0, PWC-Net is not trained.
+    # For `realtime`: the share of a batch that starts from DIS's flow, as on a CPU.
     dis_share: float = Field(default=0, ge=0, le=1)
     losses: LossWeights
 
@@ -55,8 +55,6 @@ class Stage(Settings):
             raise ValueError("every loss has the weight 0")
         if self.steps is None and self.minutes is None:
             raise ValueError("give `steps` or `minutes`")
-        if self.dis_share and self.losses.pair_flow:
-            raise ValueError("`pair_flow` trains PWC-Net, which `dis_share` holds fixed")
         return self
 
     def share_done(self, step: int, elapsed_s: float) -> float:

@@ -1,19 +1,18 @@
-"""Start flows of both kinds for a batch: the real-time network gets PWC-Net's on a GPU, and mostly DIS's on a CPU."""
+"""DIS's flows for part of a batch. The real-time network starts from them on a CPU, and from PWC-Net's on a GPU."""
 
 import torch
 
-from a2of_stream.engine.dis import Match
+from a2of_stream.engine.dis import START_STRIDE, Match
 from a2of_stream.model.layers import luma
-from a2of_stream.model.realtime import RealtimeA2OF
 from a2of_stream.training.augment import Batch
 
 
-@torch.no_grad()
-def with_start_flows(batch: Batch, network: RealtimeA2OF, dis_share: float) -> Batch:
-    """The examples of each kind are spread evenly over the batch, which is sorted by its sources."""
-    count = len(batch.tau)
-    firsts, seconds = ((luma(x)[:, 0] * 255).round().byte().cpu().numpy() for x in (batch.i0, batch.i1))
-    flows = torch.stack([torch.from_numpy(Match(*ends).flows) for ends in zip(firsts, seconds)]).to(batch.i0.device)
-    if by_pwc := [n for n in range(count) if int((n + 1) * dis_share) == int(n * dis_share)]:
-        flows[by_pwc] = network.start_flows(batch.i0[by_pwc], batch.i1[by_pwc], batch.whole[by_pwc])[0]
-    return batch._replace(start_flows=flows)
+def with_start_flows(batch: Batch, dis_share: float) -> Batch:
+    """The examples that get them are spread evenly over the batch, which is sorted by its sources."""
+    count, _, height, width = batch.i0.shape
+    greys = (torch.cat([luma(batch.i0), luma(batch.i1)], 1) * 255).round().byte().cpu().numpy()
+    flows = torch.full((count, 4, height // START_STRIDE, width // START_STRIDE), torch.nan)
+    for n in range(count):
+        if int((n + 1) * dis_share) > int(n * dis_share):
+            flows[n] = torch.from_numpy(Match(*greys[n]).flows)
+    return batch._replace(start_flows=flows.to(batch.i0.device))

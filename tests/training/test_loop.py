@@ -161,7 +161,6 @@ def test_the_papers_recipe_has_its_losses_and_schedule():
         ("realtime.yaml", [], "nothing to train on"),
         ("missing.yaml", [], "those shipped are ablation.yaml"),
         ("realtime.yaml", ["data.photos=x", "stages.flow.rat=1"], "did you mean 'rate'"),
-        ("realtime.yaml", ["data.photos=x", "stages.flow.dis_share=0.5"], "holds fixed"),
         ("realtime.yaml", ["data.photos=x", "data.size_px=64"], "larger than data.size_px"),
         ("realtime.yaml", ["data.videos=[x]"], "needs data.photos"),
         ("realtime.yaml", ["data.photos=x", "architecture.network=paper"], "set architecture.pwc"),
