@@ -238,7 +238,7 @@ def make_imu_from_g(t_us: ArrayLike, acceleration_g: ArrayLike, angular_velocity
     return make_imu(t_us, acceleration_m_s2, np.radians(np.asarray(angular_velocity_deg_s, np.float64)))
 
 
-def within(points: NDArray[np.floating], size: tuple[int, ...]) -> NDArray[np.bool_]:
+def within(points: NDArray[np.number], size: tuple[int, ...]) -> NDArray[np.bool_]:
     """Whether points (x, y) lie on a grid of (H, W) pixels, whose centres have whole coordinates."""
     x, y = points[..., 0], points[..., 1]
     return (x >= -0.5) & (x < size[1] - 0.5) & (y >= -0.5) & (y < size[0] - 0.5)

@@ -81,8 +81,10 @@ def _alignment(solution: Solution, calibration: Calibration) -> Finding:
     frames, shared = views.frames(solution.calibration)
     evidence = np.abs(sum(frame * event for frame, event in zip(frames, views.events(solution.offset_us or 0))))
     points = views.to_sensor(pixel_centres(views.size))[shared]
-    apart_px = np.linalg.norm(calibration.to_frame(points) - solution.calibration.to_frame(points), axis=-1)
-    apart_px = float(np.average(np.nan_to_num(apart_px, nan=calibration.frame.width), weights=evidence[shared] + 1e-12))
+    distances_px = np.linalg.norm(calibration.to_frame(points) - solution.calibration.to_frame(points), axis=-1)
+    apart_px = float(
+        np.average(np.nan_to_num(distances_px, nan=calibration.frame.width), weights=evidence[shared] + 1e-12)
+    )
     text = f"where things move, events and frames lie {apart_px:.1f} px apart"
     if solution.calibration.mirrored != calibration.mirrored:
         return problem("alignment", "the events are a mirror image of the frames", CALIBRATE)

@@ -43,7 +43,7 @@ class EventCounts:
         yield _rate(per_bin, total * 1e6 / duration_us)
         yield _hot_pixels(self._per_pixel, duration_us / 1e6)
         yield _flicker(per_bin)
-        on_share = per_bin[:, 1].sum() / max(1, per_bin.sum())
+        on_share = per_bin[:, 1].sum() / max(1, int(per_bin.sum()))
         if total > 5000 and not 0.1 < on_share < 0.9:
             advice = "Bring the sensor's ON and OFF biases closer together. For a text file, check --columns."
             yield problem("balance", f"{on_share:.0%} of the events are ON", advice)

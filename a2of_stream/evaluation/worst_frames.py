@@ -61,7 +61,7 @@ def _psnr_db(comparisons: list[Comparison]) -> float:
 
 def _error_map(image: Image, truth: Image) -> Image:
     error = np.atleast_3d(cv2.convertScaleAbs(cv2.absdiff(image, truth), alpha=ERROR_GAIN)).max(2)
-    return np.asarray(cv2.applyColorMap(error, cv2.COLORMAP_INFERNO))[..., ::-1]
+    return np.asarray(cv2.applyColorMap(error, cv2.COLORMAP_INFERNO), np.uint8)[..., ::-1]
 
 
 def _figure(image: Image, caption: str) -> str:

@@ -36,7 +36,7 @@ class CellGrid:
         points = np.indices(size, np.float32)[::-1].transpose(1, 2, 0) if event_map is None else event_map.to_output
         inside = within(points, size)
         seen_px = height * width if event_map is None else within(event_map.to_sensor, points.shape).sum()
-        least_area_px = max(seen_px / max(inside.sum(), 1), height * width / most_cells)
+        least_area_px = max(seen_px / max(int(inside.sum()), 1), height * width / most_cells)
         self.cell_px = next((side for side in (2, 4) if side**2 >= least_area_px), BLOCK_PX)
         self.shape = rows, columns = tuple(-(-side // TILE_PX) * TILE_PX // self.cell_px for side in size)
         x, y = np.moveaxis(np.where(inside[..., None], points + 0.5, 0) // self.cell_px, -1, 0).astype(np.int32)
@@ -56,7 +56,7 @@ class CellGrid:
         below, right = (whole - side for whole, side in zip(self.shape, levels.shape))
         levels = np.asarray(cv2.copyMakeBorder(levels, 0, below, 0, right, cv2.BORDER_REPLICATE))
         grey = levels if levels.ndim == 2 else cv2.cvtColor(levels, cv2.COLOR_RGB2GRAY)
-        return FrameMaps(levels, np.asarray(cv2.LUT(grey, _LOG_INTENSITY)))
+        return FrameMaps(np.asarray(levels, np.uint8), np.asarray(cv2.LUT(grey, _LOG_INTENSITY)))
 
     def frame_change(self, first: FrameMaps, second: FrameMaps) -> Map:
         """In log intensity, less noise and automatic exposure. It is 0 where the sensor does not see."""

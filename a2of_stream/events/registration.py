@@ -123,7 +123,7 @@ def _solved(information: Map, prior: NDArray, prior_weight: float) -> Map:
     return (np.dstack([yy * x - xy * y, xx * y - xy * x]) / (xx * yy - xy * xy)[..., None]).astype(np.float32)
 
 
-def _normalised(product: Map, change_squares: NDArray, event_squares: Map) -> Map:
+def _normalised(product: Map, change_squares: NDArray | np.floating, event_squares: Map) -> Map:
     return product / np.sqrt((change_squares + CHANGE_FLOOR) * (event_squares + EVENT_FLOOR))
 
 

@@ -32,7 +32,7 @@ class Remapping(NamedTuple):
     def of(cls, event_map: EventMap, device: str) -> "Remapping":
         to_output, to_sensor, inverted = event_map
         seen = within(to_sensor, to_output.shape)
-        density = within(to_output, to_sensor.shape).sum() / max(1, seen.sum())
+        density = within(to_output, to_sensor.shape).sum() / max(1, int(seen.sum()))
         whole_pixels = np.abs(to_sensor - to_sensor.round())[seen].max(initial=0) < 1e-3
         if density >= COARSE_FROM or (whole_pixels and density == 1):
             tables, size = _gathering_tables(to_output, to_sensor, seen), None

@@ -78,9 +78,9 @@ class VideoEncoder:
         stream: Any = self._container.add_stream(self._format.codec, rate, dict(self._format.codec_options))
         self._stream = stream
         self._size = first.image.shape[:2]
-        stream.height, stream.width = (side + side % 2 for side in self._size)  # 4:2:0 colour needs even sides
-        stream.pix_fmt = "yuv420p"
         codec = stream.codec_context
+        codec.height, codec.width = (side + side % 2 for side in self._size)  # 4:2:0 colour needs even sides
+        codec.pix_fmt = "yuv420p"
         stream.time_base = codec.time_base = Fraction(1, TICKS_PER_S)
         # Limited range and the BT.601 matrix, as the conversion makes it. Untagged, players guess by the size.
         codec.color_range, codec.colorspace, codec.color_primaries, codec.color_trc = 1, 6, 1, 13

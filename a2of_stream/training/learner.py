@@ -37,7 +37,7 @@ class Learner:
         self, network: A2OF, stage: Stage, precision: str = "auto", compile: bool = False, features: Path | None = None
     ) -> None:
         device = next(network.parameters()).device
-        network.to(memory_format=torch.channels_last).requires_grad_(False)  # type: ignore[call-overload]
+        network.to(memory_format=torch.channels_last).requires_grad_(False)
         self.trained = network.flow if network.flow is not None and not stage.losses.needs_frames() else network
         self.trained.requires_grad_(True)
         self.stage, dtype = stage, choose_precision(precision, device)

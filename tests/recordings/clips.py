@@ -101,9 +101,9 @@ def write_images(folder, clip, name="{:06}.png", stamps="timestamp.txt"):
 def write_video(path, clip, codec="ffv1", dropped=(), **options):
     with av.open(str(path), "w", options=options) as container:
         stream = container.add_stream(codec, 25)
-        stream.height, stream.width = SIZE
+        stream.codec_context.height, stream.codec_context.width = SIZE
         colour = clip.images[0].ndim == 3
-        stream.pix_fmt = "yuv420p" if codec != "ffv1" else "bgr0" if colour else "gray"
+        stream.codec_context.pix_fmt = "yuv420p" if codec != "ffv1" else "bgr0" if colour else "gray"
         for index, image in enumerate(clip.images):
             frame = av.VideoFrame.from_ndarray(image, "rgb24" if colour else "gray")
             frame.pts, frame.time_base = index, Fraction(1, 25)

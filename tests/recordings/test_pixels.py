@@ -52,7 +52,8 @@ def test_deep_video(tmp_path, clip, pixel_format, shift):
     expected = np.array((clip if grey else clip.coloured()).images)
     with av.open(str(tmp_path / "a.mkv"), "w") as container:
         stream = container.add_stream("ffv1", 25)
-        stream.height, stream.width, stream.pix_fmt = *SIZE, pixel_format
+        codec = stream.codec_context
+        codec.height, codec.width, codec.pix_fmt = *SIZE, pixel_format
         for index, image in enumerate(expected.astype(np.uint16) << shift):
             frame = av.VideoFrame.from_ndarray(image, "gray16le" if grey else "rgb48le")
             frame.pts, frame.time_base = index, Fraction(1, 25)

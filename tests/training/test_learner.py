@@ -47,20 +47,16 @@ def test_the_graphs_learn_what_a_cpu_learns(photos, name):
     assert (on_gpu - on_cpu).norm() < 0.01 * (on_cpu - start).norm()
 
 
-def test_with_dis_a_quarter_of_a_batch_starts_from_pwc_net_which_stays_as_it_is(photos):
-    recipe = small(photos, "realtime_gpu.yaml", "stages.frames.dis_share=0.75", "stages.frames.losses.pair_flow=0")
-    batch, learner, shipped = (
-        Data(recipe, torch.device("cpu")).batch(8, 32, 0),
-        learner_for(recipe, "cpu"),
-        load_network(),
-    )
-    flows = with_start_flows(batch, shipped, 0.75).start_flows
-    by_pwc = shipped.start_flows(batch.i0, batch.i1, batch.whole)[0]
-    assert [n for n in range(8) if torch.allclose(flows[n], by_pwc[n], atol=1e-3)] == [0, 4]
-    learner.step(batch, 20)
-    trained = learner.trained.state_dict()
-    changed = {name.split(".")[0] for name, x in shipped.state_dict().items() if not torch.equal(x, trained[name])}
-    assert "mask" in changed and "flow" not in changed
+def test_with_dis_part_of_a_batch_does_without_pwc_nets_flows(photos):
+    recipe = small(photos, "realtime_gpu.yaml", "stages.frames.losses.pair_flow=0")
+    batch, learner = Data(recipe, torch.device("cpu")).batch(8, 32, 0), learner_for(recipe, "cpu")
+    assert with_start_flows(batch, 0.75).start_flows[:, 0, 0, 0].isnan().nonzero().flatten().tolist() == [0, 4]
+
+    def pwc_gradient(dis_share):
+        assert all(term.isfinite() for term in learner.gradients(with_start_flows(batch, dis_share)).values())
+        return sum(x.grad.abs().sum() for x in learner.trained.flow.parameters())
+
+    assert pwc_gradient(0.75) > 0 == pwc_gradient(1)
 
 
 def test_a_step_takes_a_fifth_of_5200_launches_at_most_with_its_data(photos, cuda):

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from a2of_stream.engine.backends.export import export
+
 OPSET = 18  # the newest whose GridSample every TensorRT 10 reads
 
 
@@ -17,8 +19,9 @@ def to_onnx(graph: nn.Module, inputs: Sequence[Tensor]) -> bytes:
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        exported = torch.export.export(graph, tuple(inputs), strict=False)  # a strict export may pass over rewrites
-        program = torch.onnx.export(exported, (), dynamo=True, opset_version=OPSET, optimize=False, verbose=False)
+        program = torch.onnx.export(
+            export(graph, inputs), (), dynamo=True, opset_version=OPSET, optimize=False, verbose=False
+        )
         assert program is not None
         optimizer.optimize(program.model)  # torch 2.5 does not, and TensorRT cannot read the sequences that it leaves
     return program.model_proto.SerializeToString()

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 
 from a2of_stream.common.cuda import Launch
 from a2of_stream.engine.backends.backend import Backend, Program
+from a2of_stream.engine.backends.export import export
 from a2of_stream.engine.backends.openvino_rewrites import ForOpenVino
 from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.errors import EngineError
@@ -44,12 +44,12 @@ class OpenVinoBackend(Backend):
         self.precisions = ["bfloat16", "float32"] if has_bfloat16 else ["float32"]
 
     def build(self, graph: nn.Module, inputs: Sequence[Tensor], stem: Path) -> None:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # the tracer's, about shapes that are meant to be fixed
-            # Checking the trace would triple the time, and the finished engine is checked anyway.
-            traced = torch.jit.trace(ForOpenVino(graph), tuple(inputs), check_trace=False)
-            shapes = [list(x.shape) for x in inputs]
-            model = self._openvino.convert_model(traced, example_input=tuple(inputs), input=shapes)
+        exported = export(ForOpenVino(graph), inputs)
+        model, names = self._openvino.convert_model(exported), exported.graph_signature.user_inputs
+        # The converter drops the inputs that are not used, so each port is named by its place among all of them.
+        for port in model.inputs:
+            port.get_tensor().set_names({str(names.index(port.get_node().get_friendly_name()))})
+        model.reshape({port: list(inputs[int(port.any_name)].shape) for port in model.inputs})
         # Kept compiled, since that loads four times as fast. The threads are chosen when it is loaded.
         compiled = self._core.compile_model(model, "CPU", _options(1, 0))
         stem.with_suffix(".blob").write_bytes(compiled.export_model().getvalue())
@@ -95,7 +95,8 @@ class _Requests(Program):
             request.set_output_tensors(self._shared(self.outputs, model.outputs, part))
 
     def bind(self, inputs: Sequence[Tensor]) -> Launch:
-        parts = [self._shared(inputs, self._model.inputs, part) for part in range(len(self._requests))]
+        used = [inputs[int(port.any_name)] for port in self._model.inputs]
+        parts = [self._shared(used, self._model.inputs, part) for part in range(len(self._requests))]
 
         def launch() -> None:
             if self._bound is not parts:

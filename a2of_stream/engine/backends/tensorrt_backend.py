@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from a2of_stream.common.cuda import Launch, why_no_gpu
 from a2of_stream.engine.backends.backend import Backend, Program, gpu_name, import_extra
+from a2of_stream.engine.backends.export import export
 from a2of_stream.engine.backends.onnx_export import to_onnx
 from a2of_stream.engine.backends.tensorrt_rewrites import ForTensorRt
 from a2of_stream.engine.settings import EngineSettings, RtxCapability
@@ -92,7 +93,7 @@ class TorchTensorRtBackend(TensorRtBackend):
 
     def _plan(self, graph: nn.Module, inputs: Sequence[Tensor]) -> bytes:
         return self._converter.dynamo.convert_exported_program_to_serialized_trt_engine(
-            torch.export.export(ForTensorRt(graph), tuple(inputs), strict=False),
+            export(ForTensorRt(graph), inputs),
             arg_inputs=list(inputs),
             truncate_double=True,
         )

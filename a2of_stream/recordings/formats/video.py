@@ -35,7 +35,7 @@ class _Orientation(NamedTuple):
 
 def _open(path: Path) -> av.container.InputContainer:
     # A playlist under a video's name must not make FFmpeg fetch anything.
-    return av.open(str(path.absolute()), options={"protocol_whitelist": "file"}, metadata_errors="replace")
+    return av.open(str(path.absolute()), options={"protocol_whitelist": "file"})
 
 
 def read(path: Path, reading: Reading) -> Contents:
@@ -45,7 +45,7 @@ def read(path: Path, reading: Reading) -> Contents:
         stream = container.streams.video[0]
         if stream.codec_context is None:
             raise InputError(f"{path} is in a codec that FFmpeg does not know")
-        checked_size(stream.height, stream.width, path)
+        checked_size(stream.codec_context.height, stream.codec_context.width, path)
         ticks, cut = _index(container, stream)
         time_base, has_pts = stream.time_base, container.format.name != "avi"  # FFmpeg guesses them there
     if not ticks:
@@ -90,7 +90,7 @@ def _frames(path: Path, indices: dict[int, int] | None) -> Iterator[StoredFrame]
     """Frames are known by their ticks, so that one that cannot be decoded does not shift the rest."""
     with damage(path, *_ERRORS), _open(path) as container:
         stream = container.streams.video[0]
-        stream.thread_type = "AUTO"
+        stream.codec_context.thread_type = "AUTO"
         orientation = None
         for count, frame in enumerate(container.decode(stream)):
             orientation = orientation or _orientation(frame)
