@@ -167,12 +167,12 @@ class _Sample:
 
     def parallax_px(self) -> Parallax:
         """The median shift of the events where the frames changed most, unless it is small."""
-        found = [np.zeros((1, 2))]
+        found: list[np.ndarray] = [np.zeros((1, 2))]
         for pair, signed in self._with_events(0):
             blocks = [side * self._grid.cell_px // BLOCK_PX for side in signed.shape]
             energy = cv2.resize(np.square(pair.change), blocks[::-1], interpolation=cv2.INTER_AREA)
             shifts, changed = self._parallax(pair, signed, 0), energy > energy.max() / 10
-            found.append((np.zeros((*changed.shape, 2), np.int32) if shifts is None else shifts)[changed])
+            found.append(np.zeros((changed.sum(), 2)) if shifts is None else shifts[changed])
         x, y = np.median(np.concatenate(found), 0).tolist()
         return (x, y) if max(abs(x), abs(y)) >= LEAST_PARALLAX_PX else None
 

@@ -198,7 +198,7 @@ def test_arrays_that_are_only_declared(tmp_path):
 
 
 def test_a_video_whose_tags_are_not_utf_8(tmp_path, clip):
-    write_video(path := tmp_path / "a.avi", clip)
+    clips.write_video(path := tmp_path / "a.avi", clip)
     assert b"Lavf" in path.read_bytes()
     path.write_bytes(path.read_bytes().replace(b"Lavf", b"L\xe4v\xff"))
     assert len(list(open_recording(path, frame_rate=25).frames())) == len(clip.images)

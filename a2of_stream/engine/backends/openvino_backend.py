@@ -17,6 +17,7 @@ from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.errors import EngineError
 
 _DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "u8": torch.uint8}
+_INPUT = "graph_input_"
 
 
 @functools.cache
@@ -48,8 +49,8 @@ class OpenVinoBackend(Backend):
         model, names = self._openvino.convert_model(exported), exported.graph_signature.user_inputs
         # The converter drops the inputs that are not used, so each port is named by its place among all of them.
         for port in model.inputs:
-            port.get_tensor().set_names({str(names.index(port.get_node().get_friendly_name()))})
-        model.reshape({port: list(inputs[int(port.any_name)].shape) for port in model.inputs})
+            port.get_tensor().set_names({f"{_INPUT}{names.index(port.get_node().get_friendly_name())}"})
+        model.reshape({port: list(inputs[_place(port)].shape) for port in model.inputs})
         # Kept compiled, since that loads four times as fast. The threads are chosen when it is loaded.
         compiled = self._core.compile_model(model, "CPU", _options(1, 0))
         stem.with_suffix(".blob").write_bytes(compiled.export_model().getvalue())
@@ -65,6 +66,12 @@ class OpenVinoBackend(Backend):
 
     def _import(self, stem: Path, streams: int, threads: int) -> Any:
         return self._core.import_model(stem.with_suffix(".blob").read_bytes(), "CPU", _options(streams, threads))
+
+
+def _place(port: Any) -> int:
+    """Among the graph's inputs. A port also takes the names of operations that were optimised away."""
+    (name,) = (name for name in port.names if name.startswith(_INPUT))
+    return int(name.removeprefix(_INPUT))
 
 
 def _options(streams: int, threads: int) -> dict[str, Any]:
@@ -95,7 +102,7 @@ class _Requests(Program):
             request.set_output_tensors(self._shared(self.outputs, model.outputs, part))
 
     def bind(self, inputs: Sequence[Tensor]) -> Launch:
-        used = [inputs[int(port.any_name)] for port in self._model.inputs]
+        used = [inputs[_place(port)] for port in self._model.inputs]
         parts = [self._shared(used, self._model.inputs, part) for part in range(len(self._requests))]
 
         def launch() -> None:
