@@ -22,7 +22,8 @@ class CudaRunner(Runner):
     spare_pixels = 1 << 19  # by estimate, as long as starting a graph's 100 kernels takes
 
     def __init__(self, programs: Programs, layout: Layout, slots: int) -> None:
-        super().__init__(programs, layout, slots)
+        super().__init__(layout, slots)
+        self._programs = programs
         self._incoming = torch.zeros_like(self._frames[0])
         self._schedule = torch.full((1 + slots, 2), 0.5, device=layout.device)  # the next slot, then the controls
         # A row holds a frame and its mean, so that one copy fetches a whole batch.

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from torch import Tensor
 
-from a2of_stream.engine.runner import NO_EXTRAS, Download, Extras, Layout, Programs, Runner
+from a2of_stream.engine.runner import NO_EXTRAS, Download, Extras, Layout, Programs, Runner, SplitPrograms
 from a2of_stream.errors import EngineError
 from a2of_stream.packets import Flow, Frame, FrameFormat, Image
 
@@ -63,18 +63,18 @@ class Batch:
         return Made(self.frames, self.all_events, self.download)
 
 
-def _runner_kind(device: str, programs: Programs) -> type[Runner]:
-    if programs.motion:
-        from a2of_stream.engine.split_runner import SplitRunner  # late: a GPU host need not have Numba
+def _runner(programs: Programs | SplitPrograms, layout: Layout, slots: int) -> Runner:
+    if isinstance(programs, SplitPrograms):
+        from a2of_stream.engine.split_runner import SplitRunner  # late: its kernels are slow to import
 
-        return SplitRunner
-    if device == "cpu":
-        from a2of_stream.engine.cpu_runner import CpuRunner
+        return SplitRunner(programs, layout, slots)
+    if layout.device == "cpu":
+        from a2of_stream.engine.cpu_runner import BatchRunner
 
-        return CpuRunner
+        return BatchRunner(programs, layout, slots)
     from a2of_stream.engine.cuda_runner import CudaRunner
 
-    return CudaRunner
+    return CudaRunner(programs, layout, slots)
 
 
 class Engine:
@@ -83,7 +83,7 @@ class Engine:
     def __init__(
         self,
         name: str,
-        programs: Programs,
+        programs: Programs | SplitPrograms,
         layout: Layout,
         most_new_frames: int,
         slots_bytes: int = SLOTS_BYTES,
@@ -91,11 +91,11 @@ class Engine:
         """One pass over a pair's events serves up to `most_new_frames`, memory allowing. More take further passes."""
         self.name, self.frame_format, self.device = name, layout.frame_format, layout.device
         self.padded_size = layout.padded_size
-        self.batch_sizes = sorted(programs.between, reverse=True)
+        self.batch_sizes = sorted(programs.batch_sizes, reverse=True)
         largest, slot_bytes = self.batch_sizes[0], 4 * 4 * layout.padded_size[0] * layout.padded_size[1]
         whole_batches = most_new_frames + -most_new_frames % largest
         self.slots = max(min(whole_batches, MAX_SLOTS, slots_bytes // slot_bytes), largest)
-        self._runner = _runner_kind(layout.device, programs)(programs, layout, self.slots)
+        self._runner = _runner(programs, layout, self.slots)
         self._pair: tuple[Frame, Frame] | None = None  # whose context it holds
 
     def interpolate(

@@ -1,6 +1,7 @@
 """From settings to a checked engine: choose a back end, build what is missing, and compare it with torch."""
 
 import logging
+import math
 import platform
 import shutil
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +22,7 @@ from a2of_stream.engine.check import LEAST_PSNR_DB, checked_counts, psnr_against
 from a2of_stream.engine.engine import MAX_SLOTS, SLOTS_BYTES, Engine
 from a2of_stream.engine.graphs import Graphs
 from a2of_stream.engine.lanes import Lanes
-from a2of_stream.engine.runner import Programs
+from a2of_stream.engine.runner import LEAST_THREAD_PIXELS, Programs, SplitPrograms, Worker
 from a2of_stream.engine.settings import EngineSettings
 from a2of_stream.errors import EngineError, GpuLostError, InputError, first_line
 from a2of_stream.model.network import Network
@@ -145,10 +146,6 @@ def _parts(graphs: Graphs, batch_sizes: Sequence[int], on_cpu: bool) -> dict[str
     return {"pair": _Part(graphs.pair, graphs.pair_inputs)} | batches
 
 
-def _with_twice(program: Program, twice: bool) -> dict[int, Program]:
-    return {1: program, 2: doubled} if twice and (doubled := program.twice()) else {1: program}
-
-
 class _Build:
     def __init__(
         self, backend: Backend, precision: str, network: Network, frame_format: FrameFormat, quiet: bool = False
@@ -238,11 +235,25 @@ class _Build:
         return [engine.result() for engine in loading]
 
     def _engine(self, backend: Backend, most_new_frames: int, slots_bytes: int, twice: bool = False) -> Engine:
-        loaded = {name: backend.load(part.graph, self.cached.folder / name) for name, part in self._parts.items()}
-        if "motion" in loaded:
-            fusion, motion = (_with_twice(loaded[name], twice) for name in ("fusion", "motion"))
-            programs = Programs(loaded["context"], fusion, motion, loaded["pwc"])
-        else:
-            batches = {size: loaded[f"between{size}"] for size in self._sizes}
-            programs = Programs(loaded["pair"], batches | _with_twice(batches[1], twice))
+        programs = self._split_programs(backend, twice) if "motion" in self._parts else self._programs(backend, twice)
         return Engine(f"{backend.name} {self._precision}", programs, self._graphs.layout, most_new_frames, slots_bytes)
+
+    def _program(self, backend: Backend, name: str) -> Program:
+        return backend.load(self._parts[name].graph, self.cached.folder / name)
+
+    def _programs(self, backend: Backend, twice: bool) -> Programs:
+        batches = {size: self._program(backend, f"between{size}") for size in self._sizes}
+        if twice and (doubled := batches[1].twice()):
+            batches[2] = doubled
+        return Programs(self._program(backend, "pair"), batches)
+
+    def _split_programs(self, backend: Backend, twice: bool) -> SplitPrograms:
+        def worker(share: Backend) -> Worker:
+            return Worker(self._program(share, "motion"), self._program(share, "fusion"))
+
+        count, half = backend.divided(2)
+        alone = half if math.prod(self._graphs.padded_size) < LEAST_THREAD_PIXELS else backend
+        workers = {1: [worker(alone)]}
+        if twice and count == 2:
+            workers[2] = [workers[1][0] if alone is half else worker(half), worker(half)]
+        return SplitPrograms(self._program(alone, "pwc"), self._program(alone, "context"), workers)

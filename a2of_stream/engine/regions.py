@@ -12,9 +12,9 @@ from a2of_stream.events.correction import BLOCK_PX, NOWHERE_PX, Origins, block_o
 from a2of_stream.packets import Image
 
 MOST_BOXES = 96
+SLOW_PATH_PX, USUAL_PATH_PX = 2.5, 7
 # Of context around a box, as there is room, by how far things move. Next to a seam the network's flow is worse.
-PADDING_BLOCKS = {2.5: (2, 1, 0), 7: (2, 1), math.inf: (3, 2)}
-USUAL_PATH_PX = 5
+PADDING_BLOCKS = {SLOW_PATH_PX: (2, 1, 0), USUAL_PATH_PX: (2, 1), math.inf: (3, 2)}
 SPECK_BLOCKS = 40  # a box of up to this area moves too little to need any
 
 Size = tuple[int, int]  # (H, W) in pixels

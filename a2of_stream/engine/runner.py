@@ -10,16 +10,36 @@ from numpy.typing import NDArray
 from a2of_stream.engine.backends.backend import Program
 from a2of_stream.packets import FrameFormat, Image
 
+LEAST_THREAD_PIXELS = 1 << 16  # fewer are done before another thread has woken
 StartFlow = Literal["pwc", "dis", "auto"]  # only the real-time network on a CPU has a choice
 
 
 class Programs(NamedTuple):
-    """Those for batches are keyed by the batch's size."""
-
     pair: Program
-    between: Mapping[int, Program]  # where there is `motion`, only the fusion's U-Net
-    motion: Mapping[int, Program] = {}
-    pwc: Program | None = None  # if so, `pair` is given its start flows
+    between: Mapping[int, Program]  # by the batch's size
+
+    @property
+    def batch_sizes(self) -> list[int]:
+        return list(self.between)
+
+
+class Worker(NamedTuple):
+    """Makes one frame at a time."""
+
+    motion: Program
+    fusion: Program
+
+
+class SplitPrograms(NamedTuple):
+    """Of the real-time network on a CPU."""
+
+    pwc: Program
+    pair: Program  # which is given its start flows
+    workers: Mapping[int, Sequence[Worker]]  # by the batch's size: one for each of its frames
+
+    @property
+    def batch_sizes(self) -> list[int]:
+        return list(self.workers)
 
 
 class Layout(NamedTuple):
@@ -64,8 +84,8 @@ class Runner(ABC):
 
     spare_pixels = 0  # that a batch may make in vain, to save starting another
 
-    def __init__(self, programs: Programs, layout: Layout, slots: int) -> None:
-        self._programs, self._layout = programs, layout
+    def __init__(self, layout: Layout, slots: int) -> None:
+        self._layout = layout
         self._frames = [torch.zeros(layout.frame_format, dtype=torch.uint8, device=layout.device) for _ in range(2)]
         self.event_tensors = torch.zeros(
             1 + slots, 4, *layout.padded_size, dtype=layout.map_dtype, device=layout.device

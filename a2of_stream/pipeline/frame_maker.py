@@ -12,7 +12,7 @@ from a2of_stream.engine.canvases import Canvases, Opener
 from a2of_stream.engine.compositing import Compositor
 from a2of_stream.engine.engine import MAX_SLOTS, Fill, Made
 from a2of_stream.engine.loading import open_engine
-from a2of_stream.engine.regions import Regions
+from a2of_stream.engine.regions import SLOW_PATH_PX, Regions
 from a2of_stream.engine.runner import NO_EXTRAS, Extras, StartFlow
 from a2of_stream.engine.warps import Warper, key_times_us
 from a2of_stream.events.analysis import Analysis
@@ -68,6 +68,13 @@ class Plan(NamedTuple):
     def key_flows(self) -> int | None:
         """For how many of those it need find the flow. None for all."""
         return None if self.smooth_px is None else 1 + bisect(KEY_FLOW_PATHS_PX, self.smooth_px)
+
+
+def _start_flow(analysis: Analysis) -> StartFlow:
+    correction, _, smooth_px, _, correlation = analysis
+    if not correction.use_events or (correlation is not None and correlation < LEAST_DIS_CORRELATION):
+        return "pwc"
+    return "dis" if smooth_px is not None and smooth_px <= SLOW_PATH_PX else "auto"
 
 
 class Maker(ABC):
@@ -143,9 +150,7 @@ class FrameMaker(Maker):
         pixels = regions.pixels if regions else whole.pixels
         if not self.economises:
             return Plan(pixels, regions, whole.correction)
-        found = analysis.correlation
-        is_blind = not whole.correction.use_events or (found is not None and found < LEAST_DIS_CORRELATION)
-        return Plan(pixels, regions, whole.correction, analysis.smooth_px, "pwc" if is_blind else "auto")
+        return Plan(pixels, regions, whole.correction, analysis.smooth_px, _start_flow(analysis))
 
     def interpolate(
         self, first: Frame, second: Frame, times_us: Sequence[int], plan: Plan, keys: int, extras: Extras = NO_EXTRAS

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 FLOW_COST = 0.4  # the share of a frame's time that goes into its flow
-# Of an interval, the most that is spent: for quality; for one key frame; and to keep the rate. The first two leave
-# room for jitter, so that a pair is out before the next one comes.
+# Of an interval, the most that is spent: for quality; for one key frame, or for all that are wanted; and to keep the
+# rate. The first two leave room for jitter, so that a pair is out before the next one comes.
 USUAL_SHARE, KEY_SHARE, BUSY_SHARE = 0.7, 0.84, 0.92
 COPY_COST = 0.15  # of a pixel of any new frame on the host, in warped pixels
 WARP_PIXEL_S = 8e-9  # a first guess
@@ -43,7 +43,8 @@ class Governor:
         usual_s, most_s = (min(share * interval_s - late_s / 2, left_s) for share in (USUAL_SHARE, KEY_SHARE))
         cheaper = (wanted._replace(keys=keys, may_run_pwc=False) for keys in range(wanted.keys, 0, -1))
         for choice in (wanted, *cheaper) if wanted.may_run_pwc else cheaper:
-            if self._cost_s(choice, pixels, self._load) <= (usual_s if choice.keys > 1 else most_s):
+            is_worth_more = choice.keys in (1, wanted.keys) and not choice.may_run_pwc
+            if self._cost_s(choice, pixels, self._load) <= (most_s if is_worth_more else usual_s):
                 self._between_trials_s = self._until_trial_s = _FIRST_TRIAL_S
                 return choice
         if self._is_time_for_trial(Choice(wanted.frames, 1), pixels, interval_s, most_s):

@@ -41,7 +41,7 @@ class LivePolicy(Policy):
             frame_pixels = maker.frame_format.height * maker.frame_format.width
             self._governed = maker, Governor(self._max_delay_ms / 1e3, maker.costs, frame_pixels)
         t0_us, t1_us, frames = pair.first.t_us, pair.second.t_us, self.wanted(pair, schedule)
-        wanted = Choice(frames, plan.keys(frames), plan.key_flows, maker.economises)
+        wanted = Choice(frames, plan.keys(frames), plan.key_flows, maker.economises and plan.start_flow != "dis")
         choice = self._governed[1].choose(wanted, plan.pixels, (t1_us - t0_us) / 1e6, _waited_us(pair) / 1e6)
         self._chosen = choice, plan.pixels
         if wanted.may_run_pwc and not choice.may_run_pwc:

@@ -11,7 +11,7 @@ from a2of_stream.engine.engine import Engine
 from a2of_stream.engine.graphs import Graphs
 from a2of_stream.engine.key_flows import KeyFlow, interpolate, key_slots
 from a2of_stream.engine.per_pixel import per_pixel
-from a2of_stream.engine.runner import Extras, Programs
+from a2of_stream.engine.runner import Extras, Programs, SplitPrograms, Worker
 from a2of_stream.errors import EngineError
 from a2of_stream.evaluation.metrics import psnr_db
 from a2of_stream.events.ring import EventRing
@@ -40,9 +40,9 @@ class Counted(_Call):
 def engines(network, frame_format, sizes=(1,), threads=1):
     graphs = Graphs(network, frame_format, "float32")
     pwc, context, motion, fusion = graphs.split
-    batches = {size: _Call(fusion) for size in sizes}, {size: Counted(motion) for size in sizes}
-    programs = Programs(_Call(context), *batches, Counted(pwc))
-    programs.between[1].threads = threads
+    workers = {size: [Worker(Counted(motion), _Call(fusion)) for _ in range(size)] for size in sizes}
+    programs = SplitPrograms(Counted(pwc), _Call(context), workers)
+    workers[1][0].fusion.threads = threads
     whole = Engine("whole", Programs(_Call(graphs.pair), {1: _Call(graphs.between)}), graphs.layout, 7)
     return Engine("split", programs, graphs.layout, 7), whole, programs
 
@@ -96,7 +96,7 @@ def test_threads_change_no_frame(key_flows, monkeypatch):
 def test_the_flow_is_found_for_the_keys_alone_and_their_frames_do_not_change(key_flows):
     split, _, programs = engines(load_network(), FrameFormat(48, 64, 1))
     shared = made(split, EVERYTHING._replace(key_flows=key_flows))[0]
-    assert programs.motion[1].frames == min(key_flows, 7)
+    assert programs.workers[1][0].motion.frames == min(key_flows, 7)
     same = [slot for slot, pair in enumerate(zip(shared, made(split)[0])) if np.array_equal(*pair)]
     assert same == key_slots(7, min(key_flows, 7))
 

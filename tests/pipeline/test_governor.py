@@ -81,3 +81,10 @@ def test_frames_that_share_their_flow_are_counted_as_cheaper():
 def test_pwc_net_is_given_up_before_a_key_frame_is(key_s, keys, may_run_pwc):
     governor = Governor(0.25, {PIXELS: cost_of(key_s)._replace(pwc_s=0.008)}, PIXELS)
     assert governor.choose(Choice(7, 7, None, True), PIXELS, INTERVAL_S, 0) == Choice(7, keys, None, may_run_pwc)
+
+
+def test_it_takes_a_little_longer_where_that_spares_every_warp():
+    def keys(key_s):
+        return Governor(0.25, {PIXELS: cost_of(key_s)}, PIXELS).choose(ALL, PIXELS, INTERVAL_S, 0).keys
+
+    assert (keys(0.004), keys(0.0045)) == (7, 4)
