@@ -25,7 +25,8 @@ def write():
     with open_output(Path(sys.argv[1])) as sink:
         sink.write(Frame(np.zeros((16, 16), np.uint8), 0))
         print(flush=True)
-        time.sleep(60)
+        for _ in range(600):  # a signal that comes just before a sleep, or to another thread, does not end it
+            time.sleep(0.1)
 sys.exit(run_command(write))
 """
 
@@ -83,6 +84,7 @@ def test_the_same_command_works_after_a_kill_and_nothing_hidden_stays(clip, tmp_
         process.stdout.readline()
         assert list(tmp_path.rglob(".*"))
         process.send_signal(number)
+        process.wait(30)
     assert bool(list(tmp_path.rglob(".*"))) == (number == signal.SIGKILL)
     assert main(["replay", str(clip), "--factor=1", "--output", str(tmp_path / name), EAGER]) == 0
     assert not list(tmp_path.rglob(".*"))

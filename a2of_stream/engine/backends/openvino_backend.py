@@ -2,6 +2,7 @@
 
 import functools
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -45,8 +46,10 @@ class OpenVinoBackend(Backend):
         self.precisions = ["bfloat16", "float32"] if has_bfloat16 else ["float32"]
 
     def build(self, graph: nn.Module, inputs: Sequence[Tensor], stem: Path) -> None:
-        exported = export(ForOpenVino(graph), inputs)
-        model, names = self._openvino.convert_model(exported), exported.graph_signature.user_inputs
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # torch 2.5 warns of each constant
+            exported = export(ForOpenVino(graph), inputs)
+            model, names = self._openvino.convert_model(exported), exported.graph_signature.user_inputs
         # The converter drops the inputs that are not used, so each port is named by its place among all of them.
         for port in model.inputs:
             port.get_tensor().set_names({f"{_INPUT}{names.index(port.get_node().get_friendly_name())}"})

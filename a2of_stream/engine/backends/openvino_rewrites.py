@@ -52,13 +52,13 @@ def _resize_rows(x: Tensor, factor: float) -> Tensor:
     # Each tap is what the resizing makes of one pixel in a row of runs.
     pixels = np.eye(run * (1 + 2 * reach), dtype=np.float32)
     taps = cv2.resize(pixels, None, fx=factor, fy=1)[:, reach * resized :][:, :resized]
-    kernel = torch.from_numpy(taps.reshape(-1, run, 1, resized).transpose(3, 1, 2, 0).copy())
+    kernel = torch.tensor(taps.reshape(-1, run, 1, resized).transpose(3, 1, 2, 0).copy())
     rows = _along_rows(x.reshape(1, -1, width), kernel, reach).reshape(batch, channels, height, -1)
     if not reach:
         return rows
     # The convolution saw zeros beyond the ends, where the resizing repeats the last pixel.
     seen = cv2.resize(np.pad(np.ones((1, width), np.float32), [(0, 0), (1, 1)]), None, fx=factor, fy=1)
-    return rows * torch.from_numpy(1 / seen[:, round(factor) : -round(factor)])
+    return rows * torch.tensor(1 / seen[:, round(factor) : -round(factor)])
 
 
 def _resize_columns(x: Tensor, factor: float) -> Tensor:
@@ -99,7 +99,15 @@ def _warp(x: Tensor, flow: Tensor, stride: int) -> Tensor:
     return sample(x, _interleaved(planes).reshape(batch, height, width, 2))
 
 
-_REWRITES: dict[object, Callable[..., Tensor]] = {
+def _split(x: Tensor, sizes: int | list[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """With a list of sizes it becomes one operation that copies nothing, and without it a slice for each part."""
+    if isinstance(sizes, int):
+        sizes = [min(sizes, x.shape[dim] - start) for start in range(0, x.shape[dim], sizes)]
+    return x.split_with_sizes(sizes, dim)
+
+
+_REWRITES: dict[object, Callable[..., Any]] = {
+    Tensor.split: _split,
     Tensor.log1p: _log1p,
     torch.log1p: _log1p,
     F.pixel_shuffle: _pixel_shuffle,
@@ -136,5 +144,5 @@ class ForOpenVino(nn.Module):
 
     def forward(self, *inputs: Tensor) -> Any:
         with CpuRewrites():
-            # An output that is also an input would share its memory with whatever was bound last.
-            return tuple(x.clone() for x in self.inner(*inputs))
+            # Each output must be a tensor of its own, and the converter takes a clone for the same one.
+            return tuple(x * 1 for x in self.inner(*inputs))
