@@ -31,6 +31,7 @@ LEAST_KEYS, FRAMES_A_KEY = 3, 4  # where the motion is smooth
 MOST_KEY_STEP_PX = 1.0  # over longer steps, warps lose 2 to 4 dB against the network
 LEAST_WARPING_PIXELS = 1 << 15  # on a smaller canvas, warps save too little
 LEAST_DIS_CORRELATION = 0.6  # of events and frames. Below it, too few events are there to correct a rough start flow.
+MOST_SHARED_REGION_PATH_PX = 25  # a faster thing before a fixed camera tends to turn or change its shape
 KEY_FLOW_PATHS_PX = (3, 18, 40, 70, 100)  # one key flow, and one more for each that the motion exceeds
 
 
@@ -67,7 +68,9 @@ class Plan(NamedTuple):
     @property
     def key_flows(self) -> int | None:
         """For how many of those it need find the flow. None for all."""
-        return None if self.smooth_px is None else 1 + bisect(KEY_FLOW_PATHS_PX, self.smooth_px)
+        if self.smooth_px is None or (self.regions and self.smooth_px > MOST_SHARED_REGION_PATH_PX):
+            return None
+        return 1 + bisect(KEY_FLOW_PATHS_PX, self.smooth_px)
 
 
 def _start_flow(analysis: Analysis) -> StartFlow:
