@@ -53,10 +53,17 @@ class _Anchor:
     def energy(self) -> float:
         return image_detail_energy(self.frame.image)
 
+    @cached_property
+    def _source(self) -> Image:
+        """OpenCV warps four channels twice as fast as three."""
+        image = self.frame.image
+        return image if image.ndim == 2 else np.asarray(cv2.cvtColor(image, cv2.COLOR_RGB2RGBA), np.uint8)
+
     def moved_to(self, tau: float) -> Image:
+        """Grey or RGBA."""
         size = self.frame.image.shape[:2]
         points = cv2.add(self.motion.flow(tau, self.tau, size), identity_map(*size))
-        return np.asarray(cv2.remap(self.frame.image, points, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE))
+        return np.asarray(cv2.remap(self._source, points, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE))
 
 
 Keys = Callable[[], list[_Anchor]]
@@ -112,6 +119,8 @@ class Warper:
         tau, extras = self._tau(t_us), self._extras
         share = (tau - before.tau) / (after.tau - before.tau)
         image = np.asarray(cv2.addWeighted(before.moved_to(tau), 1 - share, after.moved_to(tau), share, 0), np.uint8)
+        if image.ndim == 3:
+            image = np.asarray(cv2.cvtColor(image, cv2.COLOR_RGBA2RGB), np.uint8)
         if extras.grain:
             image = image_with_grain(image, before.energy + (after.energy - before.energy) * share)
         flow = confidence = None
