@@ -23,9 +23,9 @@ def test_a_back_end_gives_the_cpus_frames_and_the_same_each_time(backend, frame_
         pytest.importorskip(backend.replace("-", "_"), exc_type=ModuleNotFoundError)
     if backend == "tensorrt-rtx" and "{}.{}".format(*torch.cuda.get_device_capability()) not in RTX_CAPABILITIES:
         pytest.skip("TensorRT-RTX is not for this card")
-    on_gpu = Interpolator(backend=backend)
+    on_gpu = Interpolator(backend=backend, sparse=False)
     images = on_gpu(*frames, events, times_us)
-    truths = Interpolator(backend="openvino", precision="float32")(*frames, events, times_us)
+    truths = Interpolator(backend="openvino", precision="float32", sparse=False)(*frames, events, times_us)
     assert min(map(psnr_db, images, truths)) > 48
     on_gpu(*frames, [], times_us[:3])
     assert np.array_equal(images, on_gpu(*frames, events, times_us))
