@@ -28,7 +28,7 @@ from a2of_stream.training.video import video_examples
 
 SHARD_SCENES = 50
 POOL_BLOCKS = 4
-CACHE_VERSION = 3  # of how examples are made and stored
+CACHE_VERSION = 2  # of how examples are made and stored
 VALIDATION_SEED = 10**9  # beyond the number of any training scene
 
 Draw = Callable[[int, int], list[Examples]]  # from a count and a seed

@@ -13,7 +13,6 @@ from a2of_stream.model.pwc import Level
 SOFT_THRESHOLD = 0.05  # in log brightness: the width of the step whose slope stands in for the sign function's
 PUBLISHED_LEVEL_WEIGHTS = {64: 0.32, 32: 0.08, 16: 0.02, 8: 0.01, 4: 0.005}  # PWC-Net's, by stride
 MATCH_WEIGHT = 0.3
-MOVING_RANGE, STILL_WEIGHT = 0.04, 0.15
 
 
 def reconstruction(frame: Tensor, truth: Tensor) -> Tensor:
@@ -21,28 +20,17 @@ def reconstruction(frame: Tensor, truth: Tensor) -> Tensor:
     return (frame - truth).abs().mean() * 255
 
 
-def motion_weight(i0: Tensor, i1: Tensor, truth: Tensor) -> Tensor:
-    """(B, 1, H, W) with a mean of 1, and largest where something moves. Elsewhere a frame is mostly a copy."""
-    greys = F.avg_pool2d(torch.cat([luma(x) for x in (i0, i1, truth)], 1), 4)
-    is_moving = greys.amax(1, True) - greys.amin(1, True) > MOVING_RANGE
-    weight = F.max_pool2d(is_moving.float(), 3, 1, 1).clamp(min=STILL_WEIGHT)
-    return F.interpolate(weight / weight.mean((2, 3), True), scale_factor=4.0)
-
-
-def log_error(frame: Tensor, truth: Tensor, weight: Tensor) -> Tensor:
+def log_error(frame: Tensor, truth: Tensor) -> Tensor:
     squared = (frame - truth).square()
-    mean_squared, mean_absolute = ((x * weight).mean((1, 2, 3)) for x in (squared, (squared + 4e-6).sqrt()))
+    mean_squared, mean_absolute = squared.mean((1, 2, 3)), (squared + 4e-6).sqrt().mean((1, 2, 3))
     return 0.35 * (mean_squared + 3e-5).log().mean() + 0.3 * (mean_absolute + 2e-3).log().mean()
 
 
-def confidence(estimate: Estimate, truth: Tensor, weight: Tensor) -> Tensor:
+def confidence(estimate: Estimate, truth: Tensor) -> Tensor:
     """The negative log-likelihood of the frame's error, under a Laplace distribution of the predicted scale."""
-    squared, scale = (
-        (estimate.frame.detach() - truth).square().mean(1, True),
-        estimate.log_error.shape[2] / truth.shape[2],
-    )
-    error = resize(squared, scale).sqrt() + 1e-3
-    return ((error * (-estimate.log_error).exp() + estimate.log_error) * resize(weight, scale)).mean()
+    squared = (estimate.frame.detach() - truth).square().mean(1, True)
+    error = resize(squared, estimate.log_error.shape[2] / truth.shape[2]).sqrt() + 1e-3
+    return (error * (-estimate.log_error).exp() + estimate.log_error).mean()
 
 
 def warping(estimate: Estimate, i0: Tensor, i1: Tensor, truth: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ class Objective(nn.Module):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """Each loss that has a weight, times that weight."""
         i0, i1, truth, whole, before, tau = batch[:6]
-        terms, weight = {}, losses.motion_weight(i0, i1, truth)
+        terms = {}
         with torch.autocast(tau.device.type, self.precision, enabled=self.precision != torch.float32):
             if self.needs_frames:
                 if len(batch.start_flows) and isinstance(self.network, RealtimeA2OF):
@@ -49,9 +49,9 @@ class Objective(nn.Module):
         if "smoothness" in self.weights:
             terms["smoothness"] = losses.smoothness(estimate.pair_flow, i0.shape[2] // estimate.pair_flow.shape[2])
         if "log_error" in self.weights:
-            terms["log_error"] = losses.log_error(estimate.frame, truth, weight)
+            terms["log_error"] = losses.log_error(estimate.frame, truth)
         if "confidence" in self.weights:
-            terms["confidence"] = losses.confidence(estimate, truth, weight)
+            terms["confidence"] = losses.confidence(estimate, truth)
         if "tau_flow" in self.weights:
             terms["tau_flow"] = losses.tau_flow(estimate.flows, batch.tau_flow, batch.rendered)
         if "pair_flow" in self.weights:

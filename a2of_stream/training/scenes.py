@@ -1,6 +1,6 @@
 """Endless scenes with true flow: textured layers on curved, accelerating paths, seen by both kinds of camera.
 
-A pose is x, y, angle, log zoom, bend, log light, opacity and foreshortening.
+A pose is x, y, angle, log zoom, bend, log light and opacity.
 Time is 0 at a pair's first frame and 1 at its second.
 """
 
@@ -17,15 +17,7 @@ from a2of_stream.model.layers import luma
 from a2of_stream.training.chance import Chance
 from a2of_stream.training.examples import TARGETS, Examples
 from a2of_stream.training.sensing import sense
-from a2of_stream.training.textures import (
-    TEXTURE_PX,
-    distant_things,
-    drawn_texture,
-    droplets,
-    outline,
-    photo_texture,
-    read_picture,
-)
+from a2of_stream.training.textures import TEXTURE_PX, drawn_texture, droplets, outline, photo_texture, read_picture
 
 BANK_SIZE = 1500
 LAYERS = 5
@@ -36,11 +28,9 @@ MESH_PX = 8  # motion is smooth, so it is computed this far apart and interpolat
 POSE_PER_PX = (1, 1, 0.006, 0.002, 0.25, 0)  # how fast each part of a pose changes, for each pixel of speed
 # The shares of scenes in which:
 SPRAY_SHARE = 0.16  # most layers are droplets that fly apart
-DISTANT_SHARE = 0.27  # all is small, slow and sharp, as through a wide lens
 FADE_SHARE = 0.05  # the light goes out, or comes on
 # The shares of objects that:
 FAST_SHARE, SPIN_SHARE, VANISH_SHARE, SATURATED_SHARE = 0.15, 0.12, 0.07, 0.25
-TUMBLE_SHARE, PLAIN_SHARE = 0.22, 0.25
 
 
 Maker = Callable[[np.random.Generator], MatLike]
@@ -60,17 +50,16 @@ def _ripple(x: Tensor, y: Tensor, waves: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _to_texture(x: Tensor, y: Tensor, poses: Tensor, waves: Tensor) -> tuple[Tensor, Tensor]:
-    centre_x, centre_y, angle, zoom, bend, *_, squeeze = poses[..., None, None].unbind(2)
+    centre_x, centre_y, angle, zoom, bend, *_ = poses[..., None, None].unbind(2)
     dx, dy = _ripple(x, y, waves)
     x, y = x + bend * dx - centre_x, y + bend * dy - centre_y
     cos, sin = angle.cos() / zoom.exp(), angle.sin() / zoom.exp()
-    return (cos * x + sin * y) / squeeze, cos * y - sin * x
+    return cos * x + sin * y, cos * y - sin * x
 
 
 def _to_frame(u: Tensor, v: Tensor, poses: Tensor, waves: Tensor) -> tuple[Tensor, Tensor]:
-    centre_x, centre_y, angle, zoom, bend, *_, squeeze = poses[..., None, None].unbind(2)
+    centre_x, centre_y, angle, zoom, bend, *_ = poses[..., None, None].unbind(2)
     cos, sin = angle.cos() * zoom.exp(), angle.sin() * zoom.exp()
-    u = u * squeeze
     x, y = flat_x, flat_y = cos * u - sin * v + centre_x, sin * u + cos * v + centre_y
     for _ in range(5):
         dx, dy = _ripple(x, y, waves)
@@ -110,14 +99,13 @@ class Scenes:
         shutter = (moments[..., None] + exposure * torch.linspace(-0.4, 0.4, samples, device=self.device)).flatten(1)
         clock_offset = chance.normal(1) * chance.spread(0.004, 0.08, 1) * chance.flag(0.5, 1)
         ticks = torch.arange(-SETTLING_TICKS, TICKS + 1, device=self.device) / TICKS + clock_offset
-        kind = rng.random(count)
-        is_spray, is_distant = kind < SPRAY_SHARE, kind > 1 - DISTANT_SHARE
-        spray, distant = (torch.tensor(x, device=self.device).float().view(-1, 1, 1, 1) for x in (is_spray, is_distant))
-        poses = self._paths(torch.cat([moments, shutter, ticks], 1), spray, distant, chance)
+        is_spray = (rng.random(count) < SPRAY_SHARE).tolist()
+        spray = torch.tensor(is_spray, device=self.device).float().view(-1, 1, 1, 1)
+        poses = self._paths(torch.cat([moments, shutter, ticks], 1), spray, chance)
         at_moments, at_shutter, at_ticks = poses.split([moments.shape[1], shutter.shape[1], ticks.shape[1]], 2)
         # A separate event sensor is never perfectly aligned, and has a parallax of its own at each depth.
         slip = chance.normal(1, 1, 2) + 0.5 * chance.normal(LAYERS, 1, 2)
-        at_ticks = at_ticks + F.pad(slip * chance.flag(0.45, 1, 1, 1) * chance.spread(0.15, 2.0, 1, 1, 1), [0, 6])
+        at_ticks = at_ticks + F.pad(slip * chance.flag(0.45, 1, 1, 1) * chance.spread(0.15, 2.0, 1, 1, 1), [0, 5])
         starts = [0, 1, *(2 + k for k in range(TARGETS) for _ in range(2))]
         ends = [1, 0, *[0, 1] * TARGETS]
 
@@ -130,12 +118,7 @@ class Scenes:
         for layer in range(LAYERS):
             texture, opacity = 0.4 + (self._texture(chance, rng) - 0.4) * contrast, None
             if layer:
-                makers = [
-                    distant_things if far else droplets if flying and layer > 1 else outline
-                    for flying, far in zip(is_spray, is_distant)
-                ]
-                stark = ((texture - texture.mean((2, 3), True)) * 2.5 + chance.uniform(0.1, 0.9, 1, 1, 1)).clamp(0, 1.3)
-                texture = torch.lerp(texture, stark, distant * chance.uniform(0, 1, 1, 1, 1))
+                makers = [droplets if flying and layer > 1 else outline for flying in is_spray]
                 opacity = self._opacity(makers, chance, rng)
             if layer > 1:
                 texture = torch.lerp(texture, spray_colour * (0.6 + luma(texture)), spray * 0.85)
@@ -149,13 +132,12 @@ class Scenes:
         flows = flows.transpose(1, 2).reshape(count, -1, 4, size // 2, size // 2)
         return Examples.pack(frames, sense(light[:, 0], TICKS, cuts, chance), cuts / TICKS, flows)
 
-    def _paths(self, times: Tensor, spray: Tensor, distant: Tensor, chance: Chance) -> Tensor:
-        """Poses (B, LAYERS, T, 8): drift, acceleration and shake of each layer, on top of those of the camera."""
+    def _paths(self, times: Tensor, spray: Tensor, chance: Chance) -> Tensor:
+        """Poses (B, LAYERS, T, 7): drift, acceleration and shake of each layer, on top of those of the camera."""
         n, t = LAYERS + 1, times[:, None, :, None] - 0.5
         speed = chance.spread(*self.speed_px, 1, 1, 1) * chance.spread(0.3, 1.5, n, 1, 1) * chance.flag(0.98, 1, 1, 1)
-        speed = torch.lerp(speed, speed.sqrt() * 1.2, distant)
-        speed[:, :1] *= chance.flag(0.6, 1, 1, 1) * (1 - distant * chance.flag(0.6, 1, 1, 1))
-        speed[:, 1:2] *= chance.flag(0.3, 1, 1, 1) * 0.4 * (1 - distant)  # the background
+        speed[:, :1] *= chance.flag(0.6, 1, 1, 1)
+        speed[:, 1:2] *= chance.flag(0.3, 1, 1, 1) * 0.4  # the background
         speed[:, 2:] *= 1 + chance.flag(FAST_SHARE, n - 2, 1, 1) * chance.uniform(0.5, 2, n - 2, 1, 1)
         speed[:, 3:] = torch.lerp(speed[:, 3:], chance.spread(1.5, 14, 1, 1, 1).expand(-1, n - 3, -1, -1), spray)
         curve = chance.normal(n, 1, 6) * chance.spread(0.04, 1.2, n, 1, 1) * (t * t - 0.25)
@@ -171,15 +153,11 @@ class Scenes:
         camera = move[:, :1] * torch.cat([parallax, chance.uniform(0.4, 0.6, LAYERS, 1, 4)], -1)
         place = chance.uniform(-0.5, 0.5, LAYERS, 1, 2) * self.size_px
         angle = chance.uniform(0, 6.3, LAYERS, 1, 1) * chance.flag(0.6, LAYERS, 1, 1)
-        zoom = torch.lerp(chance.uniform(-0.5, 0.45, LAYERS, 1, 1), chance.uniform(-0.9, -0.1, LAYERS, 1, 1), distant)
-        rest = F.pad(torch.cat([place * (1 - distant / 2), angle, zoom], -1), [0, 2])
+        rest = F.pad(torch.cat([place, angle, chance.uniform(-0.5, 0.45, LAYERS, 1, 1)], -1), [0, 2])
         poses = rest + camera + move[:, 1:]
         poses[..., 5:] -= chance.flag(FADE_SHARE, 1, 1, 1) * chance.uniform(0.5, 4, 1, 1, 1) * _ramp(t, 1, chance)
         vanishes = chance.flag(VANISH_SHARE, LAYERS, 1, 1).maximum(spray * chance.flag(0.3, LAYERS, 1, 1))
-        tumbles = F.pad(chance.flag(TUMBLE_SHARE, LAYERS - 1, 1, 1), [0, 0, 0, 0, 1, 0])
-        tilt = tumbles * (chance.uniform(0.3, 1.3, LAYERS, 1, 1) + chance.normal(LAYERS, 1, 1) * 0.6 * t)
-        poses[..., 5:] += tilt.sin() * chance.normal(LAYERS, 1, 1) * 0.3  # its shading follows
-        return torch.cat([poses, 1 - vanishes * _ramp(t, LAYERS, chance), tilt.cos().abs() * 0.85 + 0.15], -1)
+        return torch.cat([poses, 1 - vanishes * _ramp(t, LAYERS, chance)], -1)
 
     def _pictures(self, makers: Sequence[Maker], rng: np.random.Generator) -> Tensor:
         def upload(make: Maker, source: np.random.Generator) -> Tensor:
@@ -205,8 +183,6 @@ class Scenes:
         paint = chance.uniform(0, 1, 3, 1, 1) ** 2 + 0.03
         paint = paint / paint.amax(1, True) * (chance.uniform(0.4, 0.8, 1, 1, 1) + luma(rgb) * 0.4)
         rgb = torch.lerp(rgb, paint, chance.flag(SATURATED_SHARE, 1, 1, 1) * chance.uniform(0.6, 1, 1, 1, 1))
-        plain = chance.spread(0.08, 1.0, 1, 1, 1) * (0.8 + 0.4 * rgb)
-        rgb = torch.lerp(rgb, plain, chance.flag(PLAIN_SHARE, 1, 1, 1))
         tint = chance.spread(0.6, 1.2, 1, 1, 1) * chance.spread(0.85, 1.18, 3, 1, 1)
         return ((rgb + 1e-4).log() * chance.spread(0.7, 1.5, 1, 1, 1)).exp() * tint
 

@@ -24,8 +24,7 @@ def random_traits(light: Tensor, chance: Chance) -> Traits:
         on_noise_hz=(noise + hot)[:, :1] / PAIR_S,
         off_noise_hz=(noise + hot)[:, 1:] / PAIR_S,
         dark=chance.spread(0.004, 0.25, *each),
-        lag_s=chance.spread(0.002, 0.07, *each) * PAIR_S,
-        lag_exponent=chance.uniform(0.5, 2, *each),
+        lag_s=chance.spread(0.002, 0.1, *each) * PAIR_S,
         jitter=chance.uniform(0, 0.2, *each),
         max_rate_hz=chance.spread(12, 400, *each) / PAIR_S,
         forgetting=chance.uniform(-0.5, 1, *each).clamp(min=0),
@@ -33,26 +32,16 @@ def random_traits(light: Tensor, chance: Chance) -> Traits:
     )
 
 
-def _through_lens(light: Tensor, chance: Chance) -> Tensor:
-    """A sensor's own lens may be out of focus. It blurs linear light, so that bright things grow."""
-    blur = chance.flag(0.5, 1, 1, 1) * chance.spread(0.3, 2, 1, 1, 1)
-    if not (light.is_cuda or blur.any()):
-        return light
-    gamma = chance.uniform(1, 2.4, 1, 1, 1)
-    light = light.clamp(min=1e-4) ** gamma
-    for share in (blur.clamp(max=1), (blur - 1).relu()):
-        soft = F.pad(light, [1] * 4, "replicate")
-        soft = soft[:, :, 2:] + soft[:, :, 1:-1] + soft[:, :, :-2]
-        light = torch.lerp(light, (soft[..., 2:] + soft[..., 1:-1] + soft[..., :-2]) / 9, share)
-    return light ** (1 / gamma)
-
-
 def sense(light: Tensor, ticks: int, cuts: Tensor, chance: Chance) -> Tensor:
     """The event tensors (B, 1 + K, 4, H, W) of a pair, then of its first `cuts` (B, K) ticks.
 
     `light` is (B, T, H, W). The pair is its last `ticks` steps, and those before let the sensor settle.
     """
-    light = _through_lens(light, chance)
+    blur = chance.flag(0.35, 1, 1, 1) * chance.uniform(0.3, 1, 1, 1, 1)
+    if light.is_cuda or blur.any():
+        soft = F.pad(light, [1] * 4, "replicate")
+        soft = soft[:, :, 2:] + soft[:, :, 1:-1] + soft[:, :, :-2]
+        light = torch.lerp(light, (soft[..., 2:] + soft[..., 1:-1] + soft[..., :-2]) / 9, blur)
     first, *rest = light.split(1, 1)
     # Windows at random places of one long draw are as good as fresh draws, and several times cheaper.
     draws = chance.uniform(0, 1, 3 * first[0].numel())

@@ -5,7 +5,6 @@ from pathlib import Path
 import cv2
 import numpy as np
 from cv2.typing import MatLike
-from numpy.typing import NDArray
 
 from a2of_stream.errors import InputError
 
@@ -70,19 +69,15 @@ def photo_texture(photo: MatLike, rng: np.random.Generator) -> MatLike:
     return cv2.GaussianBlur(crop, (0, 0), np.exp(rng.uniform(-0.5, 2.3))) if rng.random() < 0.25 else crop
 
 
-def _polygon(radius_px: float, rng: np.random.Generator) -> NDArray[np.float64]:
-    corners = int(rng.integers(3, 24))
-    angle = np.sort(rng.uniform(0, 2 * np.pi, corners))
-    ellipse = np.stack([np.cos(angle), np.sin(angle) * rng.uniform(0.3, 1)], 1)
-    return ellipse * radius_px * rng.uniform(0.6, 1.3, (corners, 1))
-
-
 def outline(rng: np.random.Generator) -> MatLike:
     """The opacity of one object."""
     size = TEXTURE_PX * 2
     mask, r, kind = np.zeros((size, size), np.uint8), np.exp(rng.uniform(np.log(7), np.log(230))), rng.random()
     if kind < 0.65:
-        cv2.fillPoly(mask, [(_polygon(r, rng) + TEXTURE_PX).astype(np.int32)], 255)
+        n = int(rng.integers(3, 24))
+        angle = np.sort(rng.uniform(0, 2 * np.pi, n))
+        points = np.stack([np.cos(angle), np.sin(angle) * rng.uniform(0.3, 1)], 1) * r * rng.uniform(0.6, 1.3, (n, 1))
+        cv2.fillPoly(mask, [(points + TEXTURE_PX).astype(np.int32)], 255)
         mask = (cv2.GaussianBlur(mask, (0, 0), rng.uniform(0.5, 6)) > 127).astype(np.uint8) * 255
     if kind > 0.45:  # limbs, spokes and wires
         for _ in range(rng.integers(1, 7)):
@@ -95,14 +90,6 @@ def outline(rng: np.random.Generator) -> MatLike:
     return cv2.GaussianBlur(cv2.resize(mask, (TEXTURE_PX, TEXTURE_PX), interpolation=cv2.INTER_AREA), (0, 0), softness)
 
 
-def distant_things(rng: np.random.Generator) -> MatLike:
-    """The opacity of a few small, sharp objects, such as cars or people far away."""
-    mask = np.zeros((TEXTURE_PX * 2, TEXTURE_PX * 2), np.uint8)
-    for at in rng.uniform(-250, 250, (rng.integers(2, 9), 2)) + TEXTURE_PX:
-        cv2.fillPoly(mask, [(_polygon(np.exp(rng.uniform(2.3, 4.1)), rng) + at).astype(np.int32)], 255)
-    return cv2.resize(cv2.blur(mask, (2, 2)), (TEXTURE_PX, TEXTURE_PX), interpolation=cv2.INTER_AREA)
-
-
 def droplets(rng: np.random.Generator) -> MatLike:
     """The opacity of spray, sparks or debris: many small things, and at times the sheets and threads between them."""
     size, spread = TEXTURE_PX * 2, rng.uniform(30, 220)
@@ -113,4 +100,4 @@ def droplets(rng: np.random.Generator) -> MatLike:
         tail = rng.normal(0, radius * (6 if rng.random() < 0.1 else 0.7), 2).astype(int)
         cv2.line(mask, at.tolist(), (at + tail).clip(8, size - 8).tolist(), int(rng.integers(130, 256)), 2 * radius)
     small = cv2.resize(mask, (TEXTURE_PX, TEXTURE_PX), interpolation=cv2.INTER_AREA)
-    return cv2.GaussianBlur(small, (0, 0), rng.uniform(0.2, 0.9))
+    return cv2.GaussianBlur(small, (0, 0), rng.uniform(0.4, 1.0))

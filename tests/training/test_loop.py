@@ -144,8 +144,7 @@ def test_a_few_steps_lower_the_loss(photos, name, changes):
     plan = load_recipe(Path(name), [*data, "validation_pairs=1", *changes])
     torch.manual_seed(0)
     learner = Learner(build_network(plan.architecture), [*plan.stages.values()][-1])
-    data = Data(plan, torch.device("cpu"))
-    batch = next(x for x in (data.batch(2, 32, seed) for seed in range(20)) if x.pair_flow.abs().mean() > 1)
+    batch = Data(plan, torch.device("cpu")).batch(2, 32, 0)
     totals = [sum(learner.step(batch, 20).values()) for _ in range(6)]
     assert totals[-1] < totals[0]
 

@@ -17,9 +17,6 @@ def flow(*dx, side=64):
     return torch.stack([part for x in dx for part in (x * torch.ones(side, side), torch.zeros(side, side))])[None]
 
 
-EVEN = torch.ones_like(TEXTURE[:, :1])
-
-
 def moved(dx):
     """The texture moves by 4 pixels over the pair, and by 2 up to the true frame."""
     return warp(TEXTURE, flow(-dx))
@@ -51,7 +48,7 @@ def match(dx):
 LOSSES = {
     "consistency": consistency,
     "reconstruction": lambda dx: losses.reconstruction(moved(dx), moved(2)),
-    "log_error": lambda dx: losses.log_error(moved(dx), moved(2), EVEN),
+    "log_error": lambda dx: losses.log_error(moved(dx), moved(2)),
     "warping": warping,
     "smoothness": lambda dx: losses.smoothness(flow(4, -4) + (dx - 2) * TEXTURE, 1),
     "tau_flow": lambda dx: losses.tau_flow([flow(-dx, dx, side=16)], flow(-2, 2, side=32), KNOWN),
@@ -86,9 +83,7 @@ def test_the_confidence_loss_is_least_at_the_true_error_and_leaves_the_frame_alo
 
     def loss(expected):
         log_error = torch.full((1, 1, 32, 32), expected).log()
-        return losses.confidence(
-            Estimate(frame, [], flow(0, 0), (frame, frame), (frame, frame), log_error), TEXTURE, EVEN
-        )
+        return losses.confidence(Estimate(frame, [], flow(0, 0), (frame, frame), (frame, frame), log_error), TEXTURE)
 
     assert loss(0.05) < min(loss(0.04), loss(0.06)) and not loss(0.05).requires_grad
 
@@ -106,11 +101,3 @@ def test_a_wrong_file_of_features_is_refused(tmp_path):
     (tmp_path / "x").write_bytes(b"not weights")
     with pytest.raises(InputError, match="resnet18"):
         Perceptual(tmp_path / "x")
-
-
-def test_what_moves_weighs_most_even_if_it_is_in_neither_end():
-    still = torch.full((1, 3, 64, 64), 0.5)
-    truth = still.clone()
-    truth[..., 8:16, 8:16] = 1
-    weight = losses.motion_weight(still, still, truth)[0, 0]
-    assert weight.mean() == pytest.approx(1) and weight[4, 4] / weight[40, 40] == pytest.approx(1 / losses.STILL_WEIGHT)

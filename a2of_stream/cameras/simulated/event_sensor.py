@@ -26,8 +26,7 @@ class Traits:
     on_noise_hz: Array = 0.05
     off_noise_hz: Array = 0.05
     dark: Array = 0.04  # dark current, as a share of full brightness
-    lag_s: Array = 2e-4  # the photoreceptor's time constant at mid grey
-    lag_exponent: Array = 0.5  # of brightness, by which it is slower in the dark
+    lag_s: Array = 2e-4  # the photoreceptor's time constant at mid grey; it is slower in the dark
     jitter: Array = 0.03  # noise on the level, in steps
     max_rate_hz: Array = 1e4  # of one pixel: the inverse of its refractory period
     forgetting: Array = 0.0  # the share of the change beyond the last whole step that firing loses
@@ -46,7 +45,7 @@ class Pixels:
     def step(self, light: Array, elapsed_s: float) -> tuple[Array, Array]:
         """Move on to `light` (brightness, 0 to 1), and give each pixel's count of ON and of OFF events on the way."""
         xp, traits = self.xp, self.traits
-        response = 1 - xp.exp(((light + 0.03) / 0.3) ** traits.lag_exponent * (-elapsed_s / traits.lag_s))
+        response = 1 - xp.exp(xp.sqrt(light + 0.03) * (-elapsed_s / 0.3**0.5 / traits.lag_s))
         self.level = self.level + (xp.log(light + traits.dark) - self.level) * response
         gap = self.level - self.reference + (self.uniform(light) - 0.5) * (12**0.5 * traits.jitter) * traits.on_step
         ons, offs = xp.floor(gap.clip(min=0) / traits.on_step), xp.floor((-gap).clip(min=0) / traits.off_step)
