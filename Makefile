@@ -1,17 +1,22 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo lint test test-slow
 
 demo: .venv/installed
 	$(BIN)/a2of-stream demo --output demo.mp4 --overwrite
 	@echo "In each of them, first: source $(BIN)/activate"
 
-test: .venv/installed-test
+lint: .venv/installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test: lint
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+
+test-slow: .venv/installed-test
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m slow
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

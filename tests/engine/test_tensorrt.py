@@ -138,6 +138,7 @@ def test_the_stand_in_has_only_what_the_real_bindings_have():
     assert {name for name in [*vars(StandIn), "num_io_tensors"] if not name.startswith("_")} <= real
 
 
+@pytest.mark.slow
 def test_a_real_engine_is_built_and_said_to_be_unchecked(built):
     (folder,) = built.settings.directory.glob("tensorrt-rtx-1280x720x3-float16-*")
     manifest = json.loads((folder / "manifest.json").read_text())
@@ -159,15 +160,18 @@ def touched_bytes(built):
     return sum(math.prod(map(int, re.findall(r"\d+", shape))) * BYTES.get(kind, 4) for shape, kind in tensors)
 
 
+@pytest.mark.slow
 def test_a_720p_pair_at_factor_8_touches_half_of_8_5_gb_at_most(built):
     assert touched_bytes(built) <= 4.26e9
 
 
+@pytest.mark.slow
 def test_a_720p_pair_at_factor_8_touches_no_more_than_the_docs_say(built):
     (documented_gb,) = re.findall(r"a 720p pair moves\s+([\d.]+) GB", (DOCS / "benchmarks.md").read_text())
     assert 2 < round(touched_bytes(built) / 1e9, 1) <= float(documented_gb)
 
 
+@pytest.mark.slow
 def test_its_inputs_and_outputs(built):
     plan = Plan(trt, StandIn(None), built.models[2], "cpu")
     layouts = [(tuple(x.shape), x.dtype) for x in plan.outputs]
@@ -181,6 +185,7 @@ def test_its_inputs_and_outputs(built):
         plan.bind([torch.zeros(3)])
 
 
+@pytest.mark.slow
 def test_half_precision_costs_nothing_on_a_real_clip_in_the_far_corner(built, recordings):
     recording, corner = open_recording(recordings / "davis346.aedat4"), np.s_[-260:, -346:]
     first, truth, second = (

@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 TOOLS = Path(__file__).parents[2] / "tools"
 
 
@@ -24,6 +26,7 @@ def test_an_engine_is_built_for_a_configuration_or_for_flags():
     assert "give --config" in tool("build_engine.py", "--backend=torch", status=2).stderr
 
 
+@pytest.mark.slow
 def test_the_gpu_check_rehearses_every_step_on_a_cpu(tmp_path, clip):
     tool("gpu_check.py", "--output", tmp_path, "--device=cpu", "--recording", clip)
     report = (tmp_path / "report.md").read_text()

@@ -59,6 +59,7 @@ def test_with_dis_part_of_a_batch_does_without_pwc_nets_flows(photos):
     assert pwc_gradient(0.75) > 0 == pwc_gradient(1)
 
 
+@pytest.mark.slow
 def test_a_step_takes_a_fifth_of_5200_launches_at_most_with_its_data(photos, cuda):
     recipe = small(photos, "realtime_gpu.yaml")
     data, learner, reuse = Data(recipe, torch.device("cuda")), learner_for(recipe, "cuda"), recipe.data.reuse
