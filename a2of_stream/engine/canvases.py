@@ -14,7 +14,7 @@ from a2of_stream.packets import FrameFormat
 
 # Shares of the frame's height and width. A GPU has fewer, since each takes minutes to build, and its frames are so
 # cheap that only a small canvas repays the host's compositing.
-SHARES = {"cpu": ((0.27, 0.27), (0.4, 0.4), (0.55, 0.55), (0.4, 1), (0.72, 1)), "cuda": ((0.4, 0.4),)}
+SHARES = {"cpu": ((0.27, 0.27), (0.4, 0.4), (0.48, 0.48), (0.4, 1), (0.72, 1)), "cuda": ((0.4, 0.4),)}
 LEAST_PIXELS = {"cpu": 80 * 96, "cuda": 256 * 256}  # below that an engine's time hardly falls
 
 Opener = Callable[..., Engine | Lanes]  # `open_engine`, or a cache of it

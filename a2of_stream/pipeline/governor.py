@@ -6,7 +6,7 @@ from typing import NamedTuple
 FLOW_COST = 0.4  # the share of a frame's time that goes into its flow
 # Of an interval, the most that is spent: for quality; for one key frame, or for all that are wanted; and to keep the
 # rate. The first two leave room for jitter, so that a pair is out before the next one comes.
-USUAL_SHARE, KEY_SHARE, BUSY_SHARE = 0.7, 0.84, 0.92
+USUAL_SHARE, KEY_SHARE, BUSY_SHARE = 0.7, 0.8, 0.92
 COPY_COST = 0.15  # of a pixel of any new frame on the host, in warped pixels
 WARP_PIXEL_S = 8e-9  # a first guess
 _SMOOTHING, _MOST_JUMP = 0.25, 3  # so that one stall does not count for much
