@@ -136,6 +136,7 @@ def test_the_sensors_size_comes_from_the_events_if_they_do_not_fit_the_frames(tm
         ("", "{index},{us}\n"),
         ("", "{index} {s}\n"),
         ("Nr;Zeit\n", "{index};{comma}\n"),
+        ("frame,time_us,note\n", "{index},{us},\n"),
         ("exposure_us\ttime_s\tframe\n", "4000\t{s}\t{index}\n"),
         ("#timestamp [ns],filename\n", "{us}000,{index:06}.png\n"),
         ("", "C:\\data\\{index:06}.png {s}\n"),
@@ -171,6 +172,14 @@ def test_stamps(tmp_path, clip, head, line):
         ("0\n0.04\n0.12\n0.08\n0.16\n0.2\n", "line 4: time goes back", None),
         ("".join(f"5,0{i}0,000\n" for i in range(6)), "no times", None),
         ("\n", "no times", None),
+        *(
+            (head + "".join(row.format(i) for i in range(6)), "column 'time_s' is empty", None)
+            for head, row in [
+                ("index,time_s\n", "{},\n"),
+                ("index\ttime_s\r\n", "{}\t\r\n"),
+                ("time_s;index\n", ";{}\n"),
+            ]
+        ),
     ],
 )
 def test_unclear_stamps(tmp_path, clip, stamps, error, options):

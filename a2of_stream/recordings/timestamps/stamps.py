@@ -95,9 +95,16 @@ def _rows(path: Path) -> tuple[list[list[str]], list[int], list[str]]:
         if kind != usual[0][0] and (index > indices[0] or re.match(r"[-+.,\d]*\d[\w.,]*$", rows[index][0][:64])):
             raise InputError(f"{path}, line {index + 1}: {text.quoted(lines[index])} is unlike the other stamps")
     width = len(usual[0][0])
-    headers = [text.column_names(line, delimiter, width) if width > 1 else [line] for line in lines[: indices[0]]]
+    first = lines[indices[0]]
+    cells = width + len(first) - len(first.rstrip(delimiter or "\t"))  # with the empty last ones
+    headers = [
+        text.column_names(line, delimiter, cells)
+        or (text.column_names(line, delimiter, width) if width > 1 else [line])
+        for line in lines[: indices[0]]
+    ]
     header = next((names for names in reversed(headers) if any(map(_means_time, names))), [""] * width)
-    return [rows[index] for index in indices], [index + 1 for index in indices], header
+    padded = [rows[index] + [""] * (len(header) - width) for index in indices]
+    return padded, [index + 1 for index in indices], header
 
 
 def _commas_in_numbers(lines: list[str]) -> bool:
@@ -127,7 +134,10 @@ def _time_column(
         if wanted - 1 not in numbers:
             raise InputError(f"column {wanted} of {path} holds no numbers (--stamp-column)")
         return numbers[wanted - 1], header[wanted - 1], None
-    found = [index for index in numbers if _means_time(header[index])] or list(numbers)
+    named = [index for index, name in enumerate(header) if _means_time(name)]
+    if named and not any(rows[0][index] for index in named):
+        raise InputError(f"{path} holds no times: its column {text.quoted(header[named[0]])} is empty")
+    found = [index for index in named if index in numbers] or list(numbers)
     if len(found) > 1:  # a frame's index counts in small whole steps, and an exposure or a gain does not rise
         steps = {index: np.diff(numbers[index]) for index in found}
         rising = [index for index in found if (steps[index] > 0).sum() >= 0.9 * len(steps[index])]
