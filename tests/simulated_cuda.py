@@ -84,6 +84,9 @@ class Stream:
     def synchronize(self):
         self.gpu.host_waits_for(self.clock)
 
+    def is_capturing(self):
+        return self.graph is not None
+
 
 class Event:
     def __init__(self, gpu):
@@ -213,6 +216,7 @@ class SimulatedCuda:
 
         with ExitStack() as stack:
             stack.enter_context(mock.patch.multiple(torch.cuda, **replacements))
+            stack.enter_context(mock.patch("torch.accelerator.current_stream", lambda: self.current))  # Adam asks it
             stack.enter_context(mock.patch("torch.Generator", _Generator))
             # As on a Jetson, so that the torch back end does not compile.
             without_triton = lambda name, *rest: None if name == "triton" else find_spec(name, *rest)  # noqa: E731
