@@ -103,8 +103,7 @@ def _rows(path: Path) -> tuple[list[list[str]], list[int], list[str]]:
         for line in lines[: indices[0]]
     ]
     header = next((names for names in reversed(headers) if any(map(_means_time, names))), [""] * width)
-    padded = [rows[index] + [""] * (len(header) - width) for index in indices]
-    return padded, [index + 1 for index in indices], header
+    return [rows[index] for index in indices], [index + 1 for index in indices], header
 
 
 def _commas_in_numbers(lines: list[str]) -> bool:
@@ -135,7 +134,7 @@ def _time_column(
             raise InputError(f"column {wanted} of {path} holds no numbers (--stamp-column)")
         return numbers[wanted - 1], header[wanted - 1], None
     named = [index for index, name in enumerate(header) if _means_time(name)]
-    if named and not any(rows[0][index] for index in named):
+    if named and not any(index < len(rows[0]) and rows[0][index] for index in named):
         raise InputError(f"{path} holds no times: its column {text.quoted(header[named[0]])} is empty")
     found = [index for index in named if index in numbers] or list(numbers)
     if len(found) > 1:  # a frame's index counts in small whole steps, and an exposure or a gain does not rise
