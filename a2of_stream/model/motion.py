@@ -7,6 +7,7 @@ from torch import Tensor
 from a2of_stream.model.layers import box, halve, pad_to_multiple, warp
 
 MOST_SPLAT_CELLS = 4096  # the cost of a splat is the square of this
+PATH_NOISE = 0.045  # of a pair's motion: how far a sensor's uneven delay seems to take things off an even path
 
 
 def pair_motion(f01: Tensor, f10: Tensor, tau: Tensor) -> Tensor:
@@ -17,6 +18,19 @@ def pair_motion(f01: Tensor, f10: Tensor, tau: Tensor) -> Tensor:
 def adjusted_flows(motion: Tensor, omega: Tensor) -> Tensor:
     """The flows to frame 0 and to frame 1, when the share `omega` of the motion is done. It may differ by axis."""
     return torch.cat([-omega * motion, (1 - omega) * motion], 1)
+
+
+def straightened(flows: Tensor, tau: Tensor) -> Tensor:
+    """The flows to both frames, less any departure from even motion that is within the noise of the events' timing.
+
+    That noise grows with speed, so a vibration on the spot is kept however small it is.
+    """
+    to_first, to_second = flows.split(2, 1)
+    departure = torch.lerp(to_first, to_second, tau)
+    size, noise = (x.square().sum(1, True) for x in (departure, (to_second - to_first) * PATH_NOISE))
+    share = noise / (size + noise + 1e-4)
+    removed = departure * (share * share * (3 - 2 * share))  # a smooth step from none to all
+    return torch.cat([to_first - removed, to_second - removed], 1)
 
 
 def squash(flow: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from a2of_stream.model.architecture import Architecture
-from a2of_stream.model.integration import changed_by, contrast_steps
+from a2of_stream.model.integration import changed_by, contrast_steps, frame_change
 from a2of_stream.model.layers import (
     BLUE_LUMA,
     DETAIL_GAIN,
@@ -41,7 +41,6 @@ from a2of_stream.model.network import A2OF, Estimate
 from a2of_stream.model.pwc import Level, PwcNet
 
 LEAST_TAU, MOST_TAU = 0.01, 4.0  # no motion is carried on further than that
-SENSOR_DARK = 0.12  # real sensors respond less in the dark than a logarithm does
 NOISE_LOG_CHANGE, CLEAR_LOG_CHANGE = 0.03, 0.13  # between two frames
 SPEED_FACTORS = (0.0, 0.55, 1.5)  # of the carried flow, as further candidates
 CANDIDATES = 3 + len(SPEED_FACTORS)
@@ -64,7 +63,7 @@ def _fit_sensor(lumas: Tensor, counts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
     Only pixels that changed count. Noise in a still scene would otherwise bring the steps down to nothing.
     """
-    change = ((lumas[:, 1:] + SENSOR_DARK) / (lumas[:, :1] + SENSOR_DARK)).log()
+    change = frame_change(lumas)
     weight = ((change.abs() - NOISE_LOG_CHANGE) / (CLEAR_LOG_CHANGE - NOISE_LOG_CHANGE)).clamp(0, 1)
     steps = contrast_steps(change * weight, counts * weight)
     unexplained = (change - _log_change(counts, steps)).clamp(-2, 2)
@@ -247,7 +246,7 @@ class PredictorA2OF(A2OF):
     def estimate(self, context: Sequence[Tensor], whole: Tensor, before: Tensor, tau: Tensor) -> Estimate:
         i0, i1, luma1, pair_change, half_lumas, quarter_lumas, unexplained, steps, f01, *motion = context
         ahead = tau.clamp(LEAST_TAU, MOST_TAU)
-        integrated = changed_by(luma1, _log_change(before, steps), SENSOR_DARK)
+        integrated = changed_by(luma1, _log_change(before, steps))
         half_integrated, half_events = halve(integrated), halve(before)
         half = half_lumas, half_integrated, _activity(half_events)
         quarter = quarter_lumas, halve(half_integrated), _activity(halve(half_events))

@@ -13,9 +13,8 @@ from torch import Tensor, nn
 
 from a2of_stream.model import fusion
 from a2of_stream.model.architecture import Architecture
-from a2of_stream.model.integration import changed_by, contrast_steps, log_activity, log_change
+from a2of_stream.model.integration import changed_by, contrast_steps, frame_change, log_activity, log_change
 from a2of_stream.model.layers import (
-    DARK,
     ERROR_GAIN,
     Head,
     UNet,
@@ -32,7 +31,15 @@ from a2of_stream.model.layers import (
     warp,
     warp_each,
 )
-from a2of_stream.model.motion import adjusted_flows, leaves_frame, lucas_kanade, splat, splat_sources, squash
+from a2of_stream.model.motion import (
+    adjusted_flows,
+    leaves_frame,
+    lucas_kanade,
+    splat,
+    splat_sources,
+    squash,
+    straightened,
+)
 from a2of_stream.model.network import A2OF, Estimate
 from a2of_stream.model.pwc import Level, PwcNet
 
@@ -183,7 +190,7 @@ class RealtimeA2OF(A2OF):
         """With start flows from PWC-Net or from `engine.dis`."""
         ends = torch.cat([luma(i0), luma(i1)], 1)
         half_ends, half_counts = halve(ends), halve(whole)[:, :2]
-        steps = contrast_steps(((half_ends[:, 1:] + DARK) / (half_ends[:, :1] + DARK)).log(), half_counts)
+        steps = contrast_steps(frame_change(half_ends), half_counts)
         f01, f10 = flows.split(2, 1)
         sources = splat_sources(f01.detach(), f10.detach(), 8)
         return tuple(Context(i0, i1, ends, half_ends, half_counts, f01, f10, sources, steps))
@@ -207,7 +214,7 @@ class RealtimeA2OF(A2OF):
         masked, hidden = self.mask(*quarter, pair.f01, pair.f10, pair.sources, tau, pair.steps[:, :1])
         coarse, hidden = self.coarse(*quarter, masked, tau, halve(hidden))
         fine, hidden = self.fine(*half, enlarge(coarse), tau, hidden, leaves_frame(coarse.detach(), 4))
-        return [masked, coarse, fine], hidden
+        return [masked, coarse, straightened(fine, tau)], hidden
 
     def fusion_heads(self, x: Tensor, hint: Tensor) -> Tensor:
         """At half size, four pixels each of the sharpening, visibility, two trusts, detail, chroma and error.
