@@ -19,6 +19,11 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
+def pytest_collection_modifyitems(items):
+    """The soak mostly waits, so it starts first and the other worker has work meanwhile."""
+    items.sort(key=lambda item: item.path.parent.name != "tools")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch

@@ -30,7 +30,7 @@ _log_change, _changed_by, _activity = map(
     per_pixel, (integration.log_change, integration.changed_by, integration.log_activity)
 )
 _luma_of, _less_neighbours, _log_error = map(per_pixel, (layers.luma_of, layers.less_neighbours, layers.log_error))
-_disagreement, _confidence = map(per_pixel, (fusion.disagreement, graphs.confidence))
+_unclipped, _disagreement, _confidence = map(per_pixel, (fusion.unclipped, fusion.disagreement, graphs.confidence))
 
 
 _kernel = kernel_with(fusion, integration, layers, graphs, key_flows)
@@ -78,7 +78,7 @@ def write_corners(image: NDArray[np.uint8], corners: Bits) -> None:
 
 
 @_kernel
-def _warp_row(corners: Bits, y: int, flow: Maps, found: Bits, out: Maps) -> None:
+def warp_row(corners: Bits, y: int, flow: Maps, found: Bits, out: Maps) -> None:
     """`flow` is overwritten."""
     (height, width, channels), words = corners.shape, corners.ravel()
     last_x, last_y, places, taken = np.float32(width - 1), np.float32(height - 1), found[0], found[1]
@@ -94,14 +94,14 @@ def _warp_row(corners: Bits, y: int, flow: Maps, found: Bits, out: Maps) -> None
         for x in range(width):
             taken[x] = of_channel[places[x]]
         for x in range(width):
-            upper = _mixed(_byte(taken[x], 1), _byte(taken[x], 0), flow[0, x])
-            lower = _mixed(_byte(taken[x], 3), _byte(taken[x], 2), flow[0, x])
-            out[channel, x] = _mixed(lower, upper, flow[1, x]) / _WHITE
+            upper = _mixed(_corner(taken[x], 1), _corner(taken[x], 0), flow[0, x])
+            lower = _mixed(_corner(taken[x], 3), _corner(taken[x], 2), flow[0, x])
+            out[channel, x] = min(_mixed(lower, upper, flow[1, x]), np.float32(1))
 
 
 @_kernel
-def _byte(word: int, index: int) -> np.float32:
-    return np.float32(np.int32(word >> 8 * index & 255))
+def _corner(word: int, index: int) -> np.float32:
+    return _unclipped(np.float32(np.int32(word >> 8 * index & 255)) / _WHITE)
 
 
 @_kernel
@@ -188,7 +188,7 @@ def make_inputs(
         for end in range(2):
             for axis in range(2):
                 _enlarge_row(flows[2 * end + axis], y, padded, flow[axis])
-            _warp_row(corners[end], y, flow, found, warped[end])
+            warp_row(corners[end], y, flow, found, warped[end])
         _event_rows(ends, steps, whole, before, tau, y, integrated, inputs[planes:])
         _image_rows(warped, integrated, lumas, inputs[:planes], kept[y])
         _interleave(inputs, pairs, packed[y])

@@ -17,7 +17,7 @@ from a2of_stream.engine.grain import detail_energy, with_grain
 from a2of_stream.engine.runner import Layout
 from a2of_stream.model.layers import LEAK, Residual, pad_to_multiple
 from a2of_stream.model.network import A2OF, Network
-from a2of_stream.model.realtime import HINT_CHANNELS, Context, RealtimeA2OF, fusion_channels
+from a2of_stream.model.realtime import HINT_CHANNELS, Context, RealtimeA2OF, fusion_channels, half_size_maps
 from a2of_stream.packets import FrameFormat
 
 LEAST_SURE_LEVELS = 64  # the expected error at a confidence of 0. At 255 it is one level, and between them geometric.
@@ -101,11 +101,13 @@ class ContextGraph(_RealtimeGraph):
 
 
 class MotionGraph(_RealtimeGraph):
-    """What `between` takes → the flows, and the fusion's hint with its channels last."""
+    """What `between` takes → the flows, the fusion's hint with its channels last, and the intensity at half size."""
 
     def forward(self, whole: Tensor, before: Tensor, controls: Tensor, *context: Tensor) -> tuple[Tensor, ...]:
-        flows, hint = self.network.motion(Context(*context[:-2]), before[:, :2], controls[:, :1])
-        return flows[-1], hint.permute(0, 2, 3, 1).float()
+        pair = Context(*context[:-2])
+        half = half_size_maps(pair, before[:, :2])
+        flows, hint = self.network.motion(pair, half, controls[:, :1])
+        return flows[-1], hint.permute(0, 2, 3, 1).float(), half[0]
 
 
 class FusionGraph(_RealtimeGraph):

@@ -59,6 +59,7 @@ class Extras(NamedTuple):
     grain: bool = False
     key_flows: int | None = None  # for how many of a pass's frames the flow need be found; None for all
     start_flow: StartFlow = "pwc"
+    sharp_edges: bool = False  # of the flows, which only a CPU offers
 
 
 NO_EXTRAS = Extras()

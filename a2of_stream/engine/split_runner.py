@@ -15,6 +15,7 @@ from a2of_stream.engine.backends.backend import Program
 from a2of_stream.engine.cpu_fusion import CpuFusion, PairMaps
 from a2of_stream.engine.cpu_fusion_kernels import Bits, Maps, write_corners
 from a2of_stream.engine.cpu_runner import CpuRunner, Outputs
+from a2of_stream.engine.flow_edges import sharpen_edges
 from a2of_stream.engine.grain import CELL_PX
 from a2of_stream.engine.key_flows import KeyFlow, interpolate, key_slots
 from a2of_stream.engine.runner import LEAST_THREAD_PIXELS, Extras, Layout, SplitPrograms, Worker
@@ -24,11 +25,12 @@ from a2of_stream.packets import Image
 
 
 class _BoundWorker(NamedTuple):
-    """`flows` and `hint` are what `motion` gives, and the U-Net takes the second beside `inputs`."""
+    """`motion` gives the three maps that follow it, and the U-Net takes `hint` beside `inputs`."""
 
     motion: Program
     flows: Maps
     hint: Maps
+    intensity: Maps
     fusion: CpuFusion
     inputs: Bits
     fuse: Launch
@@ -71,7 +73,7 @@ class SplitRunner(CpuRunner):
         slots, size = key_slots(len(taus), extras.key_flows), max(self._workers)
         for batch in (slots[start : start + size] for start in range(0, len(slots), size)):
             places = list(zip(self._workers[len(batch)], batch))
-            self._side_by_side([self._motion(*place) for place in places])
+            self._side_by_side([partial(self._find_motion, *place, extras) for place in places])
             self._keys += [KeyFlow(taus[slot], worker.flows.copy(), worker.hint.copy()) for worker, slot in places]
 
     def _make(self, slots: range, extras: Extras) -> Outputs:
@@ -85,7 +87,7 @@ class SplitRunner(CpuRunner):
             if self._keys:
                 interpolate(self._keys, tau, worker.flows, worker.hint)
             else:
-                self._motion(worker, slot)()
+                self._find_motion(worker, slot, extras)
             worker.fusion.prepare(over_rows, self._events[1 + slot], worker.flows, tau, worker.inputs)
             worker.fuse()
             means[index] = worker.fusion.finish(over_rows, worker.heads, tau, extras.grain, levels[index])
@@ -95,18 +97,20 @@ class SplitRunner(CpuRunner):
         self._side_by_side([partial(make, *place) for place in enumerate(slots)])
         return Outputs(levels, [worker.flows for worker in workers], means, confidence)
 
-    def _motion(self, worker: _BoundWorker, slot: int) -> Launch:
-        return self._bound(worker.motion, range(slot, slot + 1))
+    def _find_motion(self, worker: _BoundWorker, slot: int, extras: Extras) -> None:
+        self._bound(worker.motion, range(slot, slot + 1))()
+        if extras.sharp_edges:
+            sharpen_edges(worker.flows, worker.intensity, self._taus[slot])
 
     def _bind(self, pair: PairMaps, worker: Worker) -> _BoundWorker:
         (motion, fusion), layout = worker, self._layout
         self._bound(motion, range(1))  # a program's outputs exist once it is bound
-        flows, hint = motion.outputs
+        hint = motion.outputs[1]
         inputs = torch.zeros(
             1, *layout.padded_size, fusion_channels(layout.frame_format.channels), dtype=layout.precision
         )
         fuse = fusion.bind([inputs, hint])
-        maps, heads = (flows.numpy()[0], hint.numpy()[0]), _bits(fusion.outputs[0])[0]
+        maps, heads = [x.numpy()[0] for x in motion.outputs], _bits(fusion.outputs[0])[0]
         return _BoundWorker(motion, *maps, CpuFusion(layout, pair), _bits(inputs)[0], fuse, heads, fusion.threads)
 
     def _over_rows(self, threads: int, kernel: Callable[..., None], *arguments: Any) -> None:

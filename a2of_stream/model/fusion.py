@@ -11,6 +11,12 @@ from a2of_stream.model.layers import DARK, DETAIL_GAIN, ERROR_GAIN, LEVEL_GAIN
 
 # How much the gap between the warped ends, and fine detail, add to the expected error, beside the events' correction.
 GAP_DOUBT, EDGE_DOUBT = 0.4, 1.5
+OVEREXPOSURE = 0.12  # how far above white a clipped pixel is taken to be
+
+
+def unclipped(level: Tensor) -> Tensor:
+    """To be warped and then clipped again. Otherwise a highlight would shrink and dim with each warp."""
+    return level + clamp((level - 0.998) * 1000.0, 0.0, 1.0) * OVEREXPOSURE
 
 
 def mean_and_gap(warped0: Tensor, warped1: Tensor) -> tuple[Tensor, Tensor]:

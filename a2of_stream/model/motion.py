@@ -7,7 +7,7 @@ from torch import Tensor
 from a2of_stream.model.layers import box, halve, pad_to_multiple, warp
 
 MOST_SPLAT_CELLS = 4096  # the cost of a splat is the square of this
-PATH_NOISE = 0.045  # of a pair's motion: how far a sensor's uneven delay seems to take things off an even path
+PATH_NOISE = 0.04  # of a pair's motion: how far a sensor's uneven delay seems to take things off an even path
 
 
 def pair_motion(f01: Tensor, f10: Tensor, tau: Tensor) -> Tensor:
@@ -27,9 +27,8 @@ def straightened(flows: Tensor, tau: Tensor) -> Tensor:
     """
     to_first, to_second = flows.split(2, 1)
     departure = torch.lerp(to_first, to_second, tau)
-    size, noise = (x.square().sum(1, True) for x in (departure, (to_second - to_first) * PATH_NOISE))
-    share = noise / (size + noise + 1e-4)
-    removed = departure * (share * share * (3 - 2 * share))  # a smooth step from none to all
+    size, noise = (x.square().sum(1, True).square() for x in (departure, (to_second - to_first) * PATH_NOISE))
+    removed = departure * (noise / (size + noise + 1e-8))
     return torch.cat([to_first - removed, to_second - removed], 1)
 
 

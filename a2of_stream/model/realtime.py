@@ -73,6 +73,16 @@ def _integrate_events(ends: Tensor, earlier: Tensor, counts: Tensor, steps: Tens
     return changed_by(ends, torch.cat([forward, -backward], 1)), activity
 
 
+def _warp_end(image: Tensor, flow: Tensor) -> Tensor:
+    return warp(fusion.unclipped(image), flow).clamp(max=1)
+
+
+def half_size_maps(pair: Context, before: Tensor) -> tuple[Tensor, Tensor]:
+    """The intensity and the activity that the motion is found from."""
+    integrated, activity = _integrate_events(pair.half_ends, halve(before)[:, :2], pair.half_counts, pair.steps)
+    return join(integrated, pair.half_ends), activity
+
+
 class _Mask(nn.Module):
     """Picks each pixel's motion from four candidates, and finds the share of it done by τ: the paper's mask ω."""
 
@@ -197,19 +207,17 @@ class RealtimeA2OF(A2OF):
 
     def estimate(self, context: Sequence[Tensor], whole: Tensor, before: Tensor, tau: Tensor) -> Estimate:
         pair = Context(*context)
-        flows, hint = self.motion(pair, before, tau)
+        flows, hint = self.motion(pair, half_size_maps(pair, before), tau)
         flow0, flow1 = enlarge(flows[-1]).split(2, 1)
-        warped = warp(pair.i0, flow0), warp(pair.i1, flow1)
+        warped = _warp_end(pair.i0, flow0), _warp_end(pair.i1, flow1)
         earlier, latest = before[:, :2], before[:, 2:]
         integrated, activity = _integrate_events(pair.ends, earlier, whole[:, :2], pair.steps)
         from_events = fusion.brightening(integrated, pair.ends), activity, fusion.recency(latest, tau.to(latest.dtype))
         frame, refined, expected = self._fuse(warped, integrated, from_events, hint, tau)
         return Estimate(frame, flows, torch.cat([pair.f01, pair.f10], 1), warped, refined, expected)
 
-    def motion(self, pair: Context, before: Tensor, tau: Tensor) -> tuple[list[Tensor], Tensor]:
+    def motion(self, pair: Context, half: Sequence[Tensor], tau: Tensor) -> tuple[list[Tensor], Tensor]:
         """The flows after each stage, the last at half size, and features at a quarter. Both change slowly with τ."""
-        integrated, activity = _integrate_events(pair.half_ends, halve(before)[:, :2], pair.half_counts, pair.steps)
-        half = join(integrated, pair.half_ends), activity
         quarter = [halve(x) for x in half]
         masked, hidden = self.mask(*quarter, pair.f01, pair.f10, pair.sources, tau, pair.steps[:, :1])
         coarse, hidden = self.coarse(*quarter, masked, tau, halve(hidden))

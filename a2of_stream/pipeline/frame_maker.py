@@ -31,7 +31,7 @@ LEAST_KEYS, FRAMES_A_KEY = 3, 4  # where the motion is smooth
 MOST_KEY_STEP_PX = 1.0  # over longer steps, warps lose 2 to 4 dB against the network
 LEAST_WARPING_PIXELS = 1 << 15  # on a smaller canvas, warps save too little
 LEAST_DIS_CORRELATION = 0.6  # of events and frames. Below it, too few events are there to correct a rough start flow.
-MOST_SHARED_REGION_PATH_PX = 25  # a faster thing before a fixed camera tends to turn or change its shape
+MOST_SHARED_REGION_PATH_PX = 12  # a faster thing before a fixed camera tends to turn or change its shape
 KEY_FLOW_PATHS_PX = (3, 18, 40, 70, 100)  # one key flow, and one more for each that the motion exceeds
 
 
@@ -159,7 +159,9 @@ class FrameMaker(Maker):
         self, first: Frame, second: Frame, times_us: Sequence[int], plan: Plan, keys: int, extras: Extras = NO_EXTRAS
     ) -> Iterator[Made]:
         """The network makes `keys` of the frames, and the others are warped."""
-        extras = extras._replace(grain=self.keep_grain, key_flows=plan.key_flows, start_flow=plan.start_flow)
+        extras = extras._replace(
+            grain=self.keep_grain, key_flows=plan.key_flows, start_flow=plan.start_flow, sharp_edges=self.economises
+        )
         regions = plan.regions
         if regions is None:
             yield from self._on_canvas(first, second, times_us, plan, keys, extras)

@@ -16,7 +16,7 @@ from a2of_stream.engine.dis import Match
 from a2of_stream.engine.engine import Engine, Fill
 from a2of_stream.engine.loading import open_engine
 from a2of_stream.engine.regions import find_regions
-from a2of_stream.engine.runner import NO_EXTRAS, Extras
+from a2of_stream.engine.runner import Extras
 from a2of_stream.events.correction import BLOCK_PX, Correction, FalseEvents, block_origins
 from a2of_stream.events.latency import LatencyTracker
 from a2of_stream.events.since_frame import SinceFrame
@@ -28,7 +28,7 @@ from a2of_stream.pipeline.frame_maker import FrameMaker
 from a2of_stream.pipeline.governor import EngineCost
 from a2of_stream.timesync import matching
 
-_EVERYTHING = Extras(flow=True, confidence=True, motion=True, grain=True, key_flows=1)
+_EVERYTHING = Extras(flow=True, confidence=True, motion=True, grain=True, key_flows=1, sharp_edges=True)
 _CORRECTION = Correction(false_events=FalseEvents(hot_pixels=[1]))
 
 
@@ -77,9 +77,10 @@ def _exercise(engine: Engine, maker: FrameMaker) -> EngineCost:
     for count, fill in itertools.product(sorted({engine.slots, *engine.batch_sizes}, reverse=True), fills):
         if fill is fills[0] or count == 1 or engine.device != "cpu":  # only a GPU has a graph for each count
             seconds(count, fill, _EVERYTHING)
-    usual = Extras(start_flow="dis" if maker.economises else "pwc")
+    with_pwc = Extras(sharp_edges=maker.economises)
+    usual = with_pwc._replace(start_flow="dis" if maker.economises else "pwc")
     # The lesser of two, since one that a stall had lengthened would keep the network from being tried.
-    first_s, by_pwc_s = (min(seconds(1, fills[0], extras) for _ in range(2)) for extras in (usual, NO_EXTRAS))
+    first_s, by_pwc_s = (min(seconds(1, fills[0], extras) for _ in range(2)) for extras in (usual, with_pwc))
     all_s = seconds(engine.slots, fills[0], usual)
     further_s = max(all_s - first_s, 0) / (engine.slots - 1) if engine.slots > 1 else first_s
     return EngineCost(first_s, further_s, max(by_pwc_s - first_s, 0))

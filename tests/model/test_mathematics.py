@@ -57,6 +57,16 @@ def test_the_published_pwc_net_has_its_size_and_levels():
     assert levels[-1].flow.shape == (2, 2, 20, 12)
 
 
+@pytest.mark.parametrize(
+    ("motion_px", "departure_px", "kept_px"), [(20, 0.2, 0), (20, -0.2, 0), (20, 4, 4), (0, 0.1, 0.1), (0, 0, 0)]
+)
+def test_only_a_departure_that_is_small_beside_the_motion_is_straightened(motion_px, departure_px, kept_px):
+    def flows(off_px):
+        return torch.tensor([-0.25 * motion_px, off_px, 0.75 * motion_px, off_px]).view(1, 4, 1, 1)
+
+    assert torch.allclose(motion.straightened(flows(departure_px), at(0.25)), flows(kept_px), atol=0.02)
+
+
 def test_a_splat_finds_a_fast_object_where_neither_frame_shows_it():
     f01, f10 = torch.zeros(2, 1, 2, 16, 32)
     f01[:, 0, 4:12, 4:8], f10[:, 0, 4:12, 20:24] = 128, -128

@@ -114,11 +114,12 @@ def test_fast_smooth_motion_finds_few_flows_and_erratic_motion_finds_each():
 
     def key_flows(scene):
         policy = Watching()
-        return run(*filmed(scene, 2), factor=8, policy=policy).new, policy.key_flows
+        return run(*filmed(scene), factor=8, policy=policy).new, policy.key_flows
 
-    (shared, (count,)), dense = key_flows(fast_pan), run(*filmed(fast_pan, 2), factor=8, sparse=False).new
-    assert count <= 3 and score_db(shared, fast_pan) > score_db(dense, fast_pan) - 0.15
-    assert key_flows(lurch)[1] == [None]
+    (shared, counts), dense = key_flows(fast_pan), run(*filmed(fast_pan), factor=8, sparse=False).new
+    assert max(counts) <= 3 and score_db(shared[7:], fast_pan) > score_db(dense[7:], fast_pan) - 0.15
+    assert score_db(shared[:7], fast_pan) > 42  # as the motion sets in, events lag by a curve that few keys miss
+    assert key_flows(lurch)[1] == [None] * 3
 
 
 def test_fast_things_get_more_room_around_them():
