@@ -17,6 +17,8 @@ from a2of_stream.model import fusion
 PASSES = ((0, 6), (2, 2))  # in cells: a neighbour, which quarter turns take to the other three
 WINDOW_CELLS = 3
 NOISE = np.float32(0.012)  # the mismatch of a perfect fit, as a share of white
+# A small gap to the events is their noise. A large one must prevail, or the corners of fast things turn grey.
+GAP_WEIGHT, GAP_GROWTH = np.float32(0.4), np.float32(9)
 _CELLS_PER_PX = np.float32(1 / FLOW_STRIDE)
 
 _kernel = kernel_with(cpu_fusion_kernels, key_flows, fusion)
@@ -55,7 +57,8 @@ def _compare(padded: Maps, offsets: NDArray[np.int64], corners: Bits, integrated
                 warp_row(corners[end], y, flow, found, warped[end])
             for x in range(width):
                 first, second, seen = warped[0, 0, x], warped[1, 0, x], integrated[y, x]
-                mismatches[candidate, y, x] = abs(first - second) + min(abs(seen - first), abs(seen - second)) + NOISE
+                gap = min(abs(seen - first), abs(seen - second))
+                mismatches[candidate, y, x] = abs(first - second) + gap * (GAP_WEIGHT + GAP_GROWTH * gap) + NOISE
 
 
 @_kernel

@@ -105,12 +105,12 @@ class SplitRunner(CpuRunner):
     def _bind(self, pair: PairMaps, worker: Worker) -> _BoundWorker:
         (motion, fusion), layout = worker, self._layout
         self._bound(motion, range(1))  # a program's outputs exist once it is bound
-        hint = motion.outputs[1]
+        flows, hint, intensity = motion.outputs
         inputs = torch.zeros(
             1, *layout.padded_size, fusion_channels(layout.frame_format.channels), dtype=layout.precision
         )
         fuse = fusion.bind([inputs, hint])
-        maps, heads = [x.numpy()[0] for x in motion.outputs], _bits(fusion.outputs[0])[0]
+        maps, heads = (flows.numpy()[0], hint.numpy()[0], intensity.numpy()[0]), _bits(fusion.outputs[0])[0]
         return _BoundWorker(motion, *maps, CpuFusion(layout, pair), _bits(inputs)[0], fuse, heads, fusion.threads)
 
     def _over_rows(self, threads: int, kernel: Callable[..., None], *arguments: Any) -> None:

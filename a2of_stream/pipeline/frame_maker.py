@@ -160,7 +160,10 @@ class FrameMaker(Maker):
     ) -> Iterator[Made]:
         """The network makes `keys` of the frames, and the others are warped."""
         extras = extras._replace(
-            grain=self.keep_grain, key_flows=plan.key_flows, start_flow=plan.start_flow, sharp_edges=self.economises
+            grain=self.keep_grain,
+            key_flows=plan.key_flows,
+            start_flow=plan.start_flow,
+            sharp_edges=self.economises and plan.correction.use_events,
         )
         regions = plan.regions
         if regions is None:

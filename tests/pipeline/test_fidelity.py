@@ -9,7 +9,7 @@ from tests.moving_clips import INTERVAL_US, filmed, levels, run, shifted, textur
 
 @pytest.mark.parametrize(
     ("motion_px", "departure_px", "most_error_px"),
-    [(20, 0, 0.1), (20, 0.6, 0.55), (20, -0.6, 0.55), (20, 2.5, 0.15), (0, 0.3, 0.05)],
+    [(20, 0, 0.1), (20, 0.6, 0.5), (20, -0.6, 0.5), (20, 2.5, 0.15), (0, 0.3, 0.05)],
     ids=["even", "braking a little", "speeding up a little", "braking", "vibrating"],
 )
 def test_corners_are_where_they_belong_halfway_through_a_pair(motion_px, departure_px, most_error_px):
