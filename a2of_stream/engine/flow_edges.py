@@ -17,6 +17,7 @@ from a2of_stream.model import fusion
 PASSES = ((0, 6), (2, 2))  # in cells: a neighbour, which quarter turns take to the other three
 WINDOW_CELLS = 3
 NOISE = np.float32(0.012)  # the mismatch of a perfect fit, as a share of white
+ROUNDING = 1e-3
 # A small gap to the events is their noise. A large one must prevail, or the corners of fast things turn grey.
 GAP_WEIGHT, GAP_GROWTH = np.float32(0.4), np.float32(9)
 _CELLS_PER_PX = np.float32(1 / FLOW_STRIDE)
@@ -30,19 +31,28 @@ def sharpen_edges(flows: Maps, intensity: Maps, tau: float) -> None:
     for end, words in zip(intensity[2:], corners):
         write_corners(cv2.convertScaleAbs(end, alpha=255)[..., None], words)
     integrated = cv2.addWeighted(intensity[0], 1 - tau, intensity[1], tau, 0)
+    trust = _trust(intensity)
     for down, right in PASSES:
         reach = max(down, right)
         padded = np.stack([cv2.copyMakeBorder(x, reach, reach, reach, reach, cv2.BORDER_REPLICATE) for x in flows])
         offsets = np.array([(0, 0), (down, right), (-right, down), (-down, -right), (right, -down)]) + reach
         mismatches = np.empty((len(offsets), *flows.shape[1:]), np.float32)
-        _compare(padded, offsets, corners, integrated, mismatches)
+        _compare(padded, offsets, corners, integrated, trust, mismatches)
         for plane in mismatches:
             cv2.blur(plane, (WINDOW_CELLS, WINDOW_CELLS), plane)
         _mix(padded, offsets, mismatches, flows)
 
 
+def _trust(intensity: Maps) -> Maps:
+    """In the events. It is 0 where the frames changed and no event came, as beyond the sensor's view."""
+    by_events, by_frames = np.abs(intensity[:2] - intensity[2:]).sum(0), np.abs(intensity[2] - intensity[3])
+    return np.asarray((by_events > ROUNDING) | (by_frames < NOISE), np.float32)
+
+
 @_kernel
-def _compare(padded: Maps, offsets: NDArray[np.int64], corners: Bits, integrated: Maps, mismatches: Maps) -> None:
+def _compare(
+    padded: Maps, offsets: NDArray[np.int64], corners: Bits, integrated: Maps, trust: Maps, mismatches: Maps
+) -> None:
     """How far the warped ends are from each other, and the nearer one, which is not hidden, from the events."""
     height, width = integrated.shape
     flow, found = np.empty((2, width), np.float32), np.empty((2, width), np.uint32)
@@ -57,7 +67,7 @@ def _compare(padded: Maps, offsets: NDArray[np.int64], corners: Bits, integrated
                 warp_row(corners[end], y, flow, found, warped[end])
             for x in range(width):
                 first, second, seen = warped[0, 0, x], warped[1, 0, x], integrated[y, x]
-                gap = min(abs(seen - first), abs(seen - second))
+                gap = min(abs(seen - first), abs(seen - second)) * trust[y, x]
                 mismatches[candidate, y, x] = abs(first - second) + gap * (GAP_WEIGHT + GAP_GROWTH * gap) + NOISE
 
 

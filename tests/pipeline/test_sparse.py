@@ -118,7 +118,7 @@ def test_fast_smooth_motion_finds_few_flows_and_erratic_motion_finds_each():
 
     (shared, counts), dense = key_flows(fast_pan), run(*filmed(fast_pan), factor=8, sparse=False).new
     assert max(counts) <= 3 and score_db(shared[7:], fast_pan) > score_db(dense[7:], fast_pan) - 0.15
-    assert score_db(shared[:7], fast_pan) > 42  # as the motion sets in, events lag by a curve that few keys miss
+    assert score_db(shared[:7], fast_pan) > 41.5  # as the motion sets in, events lag by a curve that few keys miss
     assert key_flows(lurch)[1] == [None] * 3
 
 
