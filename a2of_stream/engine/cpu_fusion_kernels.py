@@ -96,7 +96,7 @@ def warp_row(corners: Bits, y: int, flow: Maps, found: Bits, out: Maps) -> None:
         for x in range(width):
             upper = _mixed(_corner(taken[x], 1), _corner(taken[x], 0), flow[0, x])
             lower = _mixed(_corner(taken[x], 3), _corner(taken[x], 2), flow[0, x])
-            out[channel, x] = min(_mixed(lower, upper, flow[1, x]), np.float32(1))
+            out[channel, x] = _mixed(lower, upper, flow[1, x])
 
 
 @_kernel

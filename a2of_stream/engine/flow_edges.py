@@ -73,7 +73,7 @@ def _compare(
 
 @_kernel
 def _mix(padded: Maps, offsets: NDArray[np.int64], mismatches: Maps, flows: Maps) -> None:
-    """The odds between two flows are the eighth power of the ratio of their mismatches."""
+    """A neighbour's odds against a cell's own flow are half the eighth power of the ratio of their mismatches."""
     _, height, width = flows.shape
     weights, totals = np.empty(width, np.float32), np.empty(width, np.float32)
     for y in range(height):

@@ -15,7 +15,7 @@ OVEREXPOSURE = 0.12  # how far above white a clipped pixel is taken to be
 
 
 def unclipped(level: Tensor) -> Tensor:
-    """To be warped and then clipped again. Otherwise a highlight would shrink and dim with each warp."""
+    """Only the finished frame is clipped again. Otherwise a highlight would shrink and dim with each warp."""
     return level + clamp((level - 0.998) * 1000.0, 0.0, 1.0) * OVEREXPOSURE
 
 

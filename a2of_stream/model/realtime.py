@@ -73,10 +73,6 @@ def _integrate_events(ends: Tensor, earlier: Tensor, counts: Tensor, steps: Tens
     return changed_by(ends, torch.cat([forward, -backward], 1)), activity
 
 
-def _warp_end(image: Tensor, flow: Tensor) -> Tensor:
-    return warp(fusion.unclipped(image), flow).clamp(max=1)
-
-
 def half_size_maps(pair: Context, before: Tensor) -> tuple[Tensor, Tensor]:
     """The intensity and the activity that the motion is found from."""
     integrated, activity = _integrate_events(pair.half_ends, halve(before)[:, :2], pair.half_counts, pair.steps)
@@ -209,7 +205,7 @@ class RealtimeA2OF(A2OF):
         pair = Context(*context)
         flows, hint = self.motion(pair, half_size_maps(pair, before), tau)
         flow0, flow1 = enlarge(flows[-1]).split(2, 1)
-        warped = _warp_end(pair.i0, flow0), _warp_end(pair.i1, flow1)
+        warped = warp(fusion.unclipped(pair.i0), flow0), warp(fusion.unclipped(pair.i1), flow1)
         earlier, latest = before[:, :2], before[:, 2:]
         integrated, activity = _integrate_events(pair.ends, earlier, whole[:, :2], pair.steps)
         from_events = fusion.brightening(integrated, pair.ends), activity, fusion.recency(latest, tau.to(latest.dtype))
